@@ -1,0 +1,112 @@
+"""The base class and the field types of every document."""
+
+import hashlib
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Annotated, Any, Self
+
+from pydantic import (
+    AfterValidator,
+    AwareDatetime,
+    BaseModel,
+    ConfigDict,
+    Field,
+    GetCoreSchemaHandler,
+    GetJsonSchemaHandler,
+    model_validator,
+)
+from pydantic.alias_generators import to_camel
+from pydantic.json_schema import JsonSchemaValue
+from pydantic_core import CoreSchema, core_schema
+
+MAX_MESSAGE_LENGTH = 1024
+MAX_NAME_LENGTH = 253
+
+
+class Document(BaseModel):
+    """Immutable, and camelCase in JSON. Unknown fields are ignored, so a later release's documents open."""
+
+    model_config = ConfigDict(
+        alias_generator=to_camel,
+        validate_by_name=True,
+        serialize_by_alias=True,
+        frozen=True,
+        allow_inf_nan=False,
+        use_attribute_docstrings=True,
+        defer_build=True,
+    )
+
+    def replace(self, **changes: Any) -> Self:
+        return self.model_copy(update=changes)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The JSON form. What was not measured is absent, not null."""
+        return self.model_dump(mode="json", exclude_none=True)
+
+    def to_json(self, indent: int | None = None) -> str:
+        return self.model_dump_json(exclude_none=True, indent=indent)
+
+
+class Settings(Document):
+    """What users write. An unknown field is a mistake here, and null means the default, as in Kubernetes."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_nulls(cls, data: Any) -> Any:
+        if isinstance(data, dict):
+            return {key: value for key, value in data.items() if value is not None}
+        return data
+
+
+@dataclass(frozen=True)
+class Rule:
+    """A check written twice, side by side: in CEL for the API server, and in Python for everywhere else."""
+
+    message: str
+    cel: str
+    holds: Callable[[Any], object]
+
+    def _check(self, value: object) -> object:
+        if not self.holds(value):
+            raise ValueError(self.message)
+        return value
+
+    def __get_pydantic_core_schema__(self, source: Any, handler: GetCoreSchemaHandler) -> CoreSchema:
+        return core_schema.no_info_after_validator_function(self._check, handler(source))
+
+    def __get_pydantic_json_schema__(self, schema: CoreSchema, handler: GetJsonSchemaHandler) -> JsonSchemaValue:
+        found = handler(schema)
+        rules = [*found.get("x-kubernetes-validations", []), {"rule": self.cel, "message": self.message}]
+        return {**found, "x-kubernetes-validations": rules}
+
+
+def digest(*parts: object) -> str:
+    """A short, stable hash of JSON values."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def one_line(text: str, limit: int = MAX_MESSAGE_LENGTH) -> str:
+    """`text` as one bounded line with no control characters, safe for a terminal or a status."""
+    line = " ".join("".join(c if c.isprintable() else " " for c in text[: 4 * limit]).split())
+    return line if len(line) <= limit else line[: limit - 3] + "..."
+
+
+def utc_now() -> datetime:
+    return datetime.now(UTC)
+
+
+# Six digits are more than any measurement resolves, and read the same in JSON, YAML and Prometheus.
+_SIX_DIGITS = AfterValidator(lambda value: float(f"{value:.6g}"))
+
+Figure = Annotated[float, Field(gt=0, le=1e21), _SIX_DIGITS]
+Spread = Annotated[float, Field(ge=0, le=1e9), _SIX_DIGITS]
+Count = Annotated[int, Field(ge=0, le=2**53)]
+PositiveCount = Annotated[int, Field(ge=1, le=2**53)]
+Name = Annotated[str, Field(max_length=MAX_NAME_LENGTH)]
+Message = Annotated[str, Field(max_length=MAX_MESSAGE_LENGTH), AfterValidator(one_line)]
+ReasonCode = Annotated[str, Field(max_length=64, pattern=r"^[A-Z][A-Za-z0-9]*$")]
+Time = Annotated[AwareDatetime, AfterValidator(lambda time: time.replace(microsecond=0))]

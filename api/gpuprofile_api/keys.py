@@ -1,0 +1,26 @@
+"""Names of resources, labels and annotations."""
+
+GROUP = "gpuprofile.dev"
+VERSION = "v1alpha1"
+API_VERSION = f"{GROUP}/{VERSION}"
+
+PROFILE_KIND = "GPUProfile"
+PROFILE_PLURAL = "gpuprofiles"
+REPORT_KIND = "GPUReport"
+REPORT_PLURAL = "gpureports"
+
+PROFILE_LABEL = f"{GROUP}/profile"
+STEP_LABEL = f"{GROUP}/step"
+ATTEMPT_LABEL = f"{GROUP}/attempt"
+NODE_ANNOTATION = f"{GROUP}/node"
+RERUN_ANNOTATION = f"{GROUP}/rerun"
+
+
+def node_key(profile: str, name: str) -> str:
+    """The key of a label or annotation that `profile` puts on nodes."""
+    return f"{profile}.{GROUP}/{name}"
+
+
+def is_node_key(key: str) -> bool:
+    prefix, slash, _ = key.partition("/")
+    return bool(slash) and prefix.partition(".")[2] == GROUP

@@ -1,0 +1,111 @@
+"""Errors that users meet. Each has a reason code, and a message that says what to do next."""
+
+from enum import StrEnum
+
+from pydantic import ValidationError
+
+from gpuprofile_api.base import Document, Message, ReasonCode, one_line
+
+
+class Reason(StrEnum):
+    INVALID_SPEC = "InvalidSpec"
+    MODEL_NOT_FOUND = "ModelNotFound"
+    MODEL_GATED = "ModelGated"
+    HUB_UNREACHABLE = "HubUnreachable"
+    TOKEN_UNAVAILABLE = "TokenUnavailable"
+    INVALID_CONFIG = "InvalidConfig"
+    REMOTE_CODE_REQUIRED = "RemoteCodeRequired"
+    NOT_A_DECODER = "NotADecoder"
+    UNSUPPORTED_MODEL = "UnsupportedModel"
+    MISSING_EXTRA = "MissingExtra"
+
+    NO_GPU = "NoGPU"
+    UNSUPPORTED_DEVICE = "UnsupportedDevice"
+    UNSUPPORTED_DTYPE = "UnsupportedDtype"
+    BLOCK_TOO_LARGE = "BlockTooLarge"
+    INSUFFICIENT_MEMORY = "InsufficientMemory"
+    TOO_SLOW = "TooSlow"
+    MISSING_INPUT = "MissingInput"
+    NO_PEER = "NoPeer"
+
+    NON_FINITE_OUTPUT = "NonFiniteOutput"
+    MEASUREMENT_FAILED = "MeasurementFailed"
+    WORKER_CRASHED = "WorkerCrashed"
+    WORKER_HUNG = "WorkerHung"
+    PEER_UNREACHABLE = "PeerUnreachable"
+    POD_REJECTED = "PodRejected"
+    IMAGE_PULL_FAILED = "ImagePullFailed"
+    POD_CANNOT_START = "PodCannotStart"
+    OUT_OF_MEMORY = "OutOfMemory"
+    AGENT_CRASHED = "AgentCrashed"
+    TIMEOUT = "Timeout"
+    INVALID_RESULT = "InvalidResult"
+    LOG_UNREADABLE = "LogUnreadable"
+
+
+BAD_INPUT = frozenset(
+    {
+        Reason.INVALID_SPEC,
+        Reason.MODEL_NOT_FOUND,
+        Reason.MODEL_GATED,
+        Reason.INVALID_CONFIG,
+        Reason.REMOTE_CODE_REQUIRED,
+        Reason.NOT_A_DECODER,
+        Reason.UNSUPPORTED_MODEL,
+        Reason.MISSING_EXTRA,
+    }
+)
+"""Wrong on any machine."""
+
+DOES_NOT_SUIT = frozenset(
+    {
+        Reason.NO_GPU,
+        Reason.UNSUPPORTED_DEVICE,
+        Reason.UNSUPPORTED_DTYPE,
+        Reason.BLOCK_TOO_LARGE,
+        Reason.INSUFFICIENT_MEMORY,
+        Reason.TOO_SLOW,
+        Reason.MISSING_INPUT,
+        Reason.NO_PEER,
+    }
+)
+"""Nothing broke, but this machine cannot do what was asked."""
+
+
+def is_fault(reason: str) -> bool:
+    """Whether something broke, so that trying again with the same settings may help."""
+    return reason not in BAD_INPUT and reason not in DOES_NOT_SUIT
+
+
+class Cause(Document):
+    """Why something is absent."""
+
+    reason: ReasonCode
+    """A code, listed on the failure modes page."""
+    message: Message
+    """What happened, and what to do next."""
+
+
+class Problem(Exception):
+    """An error for the user, shown without a traceback."""
+
+    def __init__(self, reason: str, message: str) -> None:
+        self.cause = Cause(reason=str(reason), message=one_line(message))
+        super().__init__(f"{self.cause.reason}: {self.cause.message}")
+
+
+def explain(error: ValidationError, root: str = "") -> str:
+    """Name the first few faulty fields and what is wrong with each."""
+    faults = []
+    for fault in error.errors()[:3]:
+        path = root + "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in fault["loc"])
+        text = "unknown field" if fault["type"] == "extra_forbidden" else fault["msg"]
+        faults.append(f"{path.lstrip('.')}: {text.removeprefix('Value error, ')}".removeprefix(": "))
+    return "; ".join(faults)
+
+
+def missing_extra(extra: str, module: str) -> Problem:
+    return Problem(
+        Reason.MISSING_EXTRA,
+        f"This needs {module}, which is in the `{extra}` extra. In a clone, run: pip install '.[{extra}]'",
+    )

@@ -1,0 +1,250 @@
+"""The spec of a GPUProfile."""
+
+import re
+from datetime import timedelta
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, WithJsonSchema
+
+from gpuprofile_api.base import Rule, Settings, digest
+from gpuprofile_api.presets import PRESETS
+from gpuprofile_api.selectors import Nodes, ObjectName, ResourceName
+
+MAX_DEVICES = 64
+MAX_BATCH_SIZES = 8
+
+_ANY_CASE = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
+_DURATION = r"[1-9][0-9]{0,3}d|([0-9]{1,5}h)?([0-9]{1,6}m)?([0-9]{1,7}s)?"
+_UNIT_SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
+
+Tokens = Annotated[int, Field(ge=1, le=2**20, strict=True)]
+BatchSize = Annotated[int, Field(ge=1, le=4096, strict=True)]
+Dtype = Literal["float32", "bfloat16", "float16"]
+
+
+def parse_duration(text: str) -> timedelta:
+    return timedelta(seconds=sum(int(n) * _UNIT_SECONDS[unit] for n, unit in re.findall(r"(\d+)(\w)", text)))
+
+
+def _duration_rule(least: str, message: str, word: str = "") -> Rule:
+    is_word = f"self == '{word}' || " if word else ""
+    return Rule(
+        message,
+        f"{is_word}size(self) > 0 && self.matches('^({_DURATION})$') "
+        f"&& (self.endsWith('d') || duration(self) >= duration('{least}'))",
+        lambda text: (
+            (word and text == word) or (re.fullmatch(_DURATION, text) and parse_duration(text) >= parse_duration(least))
+        ),
+    )
+
+
+def _number_or_text(most: int, pattern: str, message: str) -> Rule:
+    return Rule(
+        message,
+        f"type(self) == int ? (self >= 1 && self <= {most}) : self.matches('^({pattern})$')",
+        lambda it: 1 <= it <= most if type(it) is int else isinstance(it, str) and re.fullmatch(pattern, it),
+    )
+
+
+def _known_preset(name: str) -> str:
+    if name not in PRESETS:
+        raise ValueError(f"must be one of {', '.join(PRESETS)}")
+    return name
+
+
+_IntOrString = Annotated[
+    int | str, PlainValidator(lambda value: value), WithJsonSchema({"x-kubernetes-int-or-string": True})
+]
+_Preset = Annotated[
+    str, _ANY_CASE, AfterValidator(_known_preset), WithJsonSchema({"type": "string", "enum": list(PRESETS)})
+]
+_HUB_PART = r"[A-Za-z0-9_][-A-Za-z0-9_.]{0,95}"
+
+
+class SecretKey(Settings):
+    """One key of a Secret in the operator's namespace."""
+
+    name: ObjectName
+    """The Secret. It must be listed in the chart's hub.tokenSecrets."""
+    key: Annotated[str, Field(max_length=253, pattern=r"^[-._a-zA-Z0-9]+$")] = "token"
+    """The key that holds the token."""
+
+
+class ModelSource(Settings):
+    """The model to measure. Only its config is used, never its weights or code."""
+
+    # The schema has no default here: `kubectl apply` would keep it beside a name that is added later.
+    preset: _Preset | None = None
+    """A built-in model. With no preset, name or config, it is llama-3.1-8b."""
+    name: Annotated[str, Field(max_length=193, pattern=f"^({_HUB_PART}/)?{_HUB_PART}$")] | None = None
+    """A model on the Hugging Face Hub, as owner/model. Its config is fetched once and pinned in the status."""
+    revision: Annotated[str, Field(max_length=200, pattern=r"^[A-Za-z0-9_][-A-Za-z0-9_./]*$")] | None = None
+    """A branch, tag or commit of the Hub model."""
+    token_secret_ref: SecretKey | None = None
+    """A token for a private or gated Hub model. Only the operator reads it."""
+    config: Annotated[dict[str, Any], WithJsonSchema({"type": "object"})] | None = None
+    """The contents of a config.json."""
+
+
+_CheckedModelSource = Annotated[
+    ModelSource,
+    Rule(
+        "give only one of preset, name and config",
+        "[has(self.preset), has(self.name), has(self.config)].filter(given, given).size() <= 1",
+        lambda it: sum(given is not None for given in (it.preset, it.name, it.config)) <= 1,
+    ),
+    Rule(
+        "revision and tokenSecretRef need a name",
+        "has(self.name) || !(has(self.revision) || has(self.tokenSecretRef))",
+        lambda it: it.name or not (it.revision or it.token_secret_ref),
+    ),
+]
+
+
+class DeviceSettings(Settings):
+    """What to measure on each node."""
+
+    type: Annotated[Literal["gpu", "cpu"], _ANY_CASE] = "gpu"
+    """With cpu, the node is one device. A gpu profile never falls back to the CPU."""
+    resource_name: ResourceName = "nvidia.com/gpu"
+    """The extended resource that GPUs are requested by."""
+    count: Annotated[
+        _IntOrString,
+        _number_or_text(MAX_DEVICES, "free|all", f"must be free, all or a number from 1 to {MAX_DEVICES}"),
+    ] = "free"
+    """How many GPUs to take: free (whichever are idle), all (wait until all are idle) or a number."""
+    peak_tflops: Annotated[float, Field(ge=0.001, le=1e6, strict=True)] | None = None
+    """The dense peak that MFU is taken against, in place of the built-in table."""
+
+
+class Measurement(Settings):
+    enabled: bool = True
+    """Whether to take this measurement."""
+
+
+class BlockSettings(Measurement):
+    """Decode and prefill through one block of each kind, and the whole-model estimate."""
+
+    prefill_tokens: Tokens = 1024
+    """The prompt's length. Clamped to the model's positions, and on a slow device to the time budget."""
+    context_tokens: Tokens = 1024
+    """Tokens in the cache during decode. Clamped to the model's positions."""
+    batch_sizes: Annotated[
+        list[BatchSize],
+        Field(min_length=1, max_length=MAX_BATCH_SIZES),
+        Rule(
+            "must not repeat a size",
+            "self.all(a, self.exists_one(b, a == b))",
+            lambda sizes: len(set(sizes)) == len(sizes),
+        ),
+    ] = [1]
+    """The batch sizes to decode at. The first one gives the headline figure."""
+
+
+class TrainingSettings(Measurement):
+    """Forward and backward through one block of each kind, for MFU."""
+
+    sequence_length: Tokens = 2048
+    """Clamped to the model's positions, and on a slow device to the time budget."""
+    batch_size: BatchSize = 1
+    """Sequences in a step."""
+
+
+class NetworkSettings(Measurement):
+    """Bandwidth and round trip to another selected node of the same zone."""
+
+    backend: Annotated[Literal["gloo"], _ANY_CASE] = "gloo"
+    """The torch.distributed backend. gloo measures the pod network, and holds no GPU."""
+
+
+class Measurements(Settings):
+    """What to measure."""
+
+    block: BlockSettings = BlockSettings()
+    training: TrainingSettings = TrainingSettings()
+    network: NetworkSettings = NetworkSettings()
+
+    @property
+    def needs_compute(self) -> bool:
+        return self.block.enabled or self.training.enabled
+
+
+class PipelineSettings(Settings):
+    """How to derive the throughput of a node that serves some blocks of a pipeline."""
+
+    blocks: Annotated[int, Field(ge=1, le=1024, strict=True)] | None = None
+    """How many blocks the node serves, up to the model's layers. By default, as many as fit one device."""
+    via_relay: bool = False
+    """Whether the node is reached through a relay."""
+    relay_penalty: Annotated[float, Field(ge=0.001, le=1, strict=True)] = 0.2
+    """The share of the network rate that is left behind a relay."""
+
+
+class Schedule(Settings):
+    """When to measure. Changing it measures nothing again."""
+
+    every: Annotated[
+        str,
+        Field(max_length=24),
+        _duration_rule("1m", "must be never, or a duration of at least 1m such as 90m, 24h or 7d", "never"),
+    ] = "24h"
+    """How long after a run the next one starts, such as 90m, 24h or 7d. With never, a node is measured once."""
+    max_concurrent: Annotated[
+        _IntOrString,
+        _number_or_text(10_000, "(100|[1-9][0-9]?)%", "must be a number from 1 to 10000, or 1% to 100%"),
+    ] = "10%"
+    """How many steps run at once: a number, or a share of the selected nodes that is at least 1."""
+    timeout: Annotated[
+        str,
+        Field(max_length=24),
+        _duration_rule("5s", "must be a duration of at least 5s such as 90s or 15m"),
+    ] = "15m"
+    """How long one attempt at a step may take, the image pull included."""
+
+    @property
+    def period(self) -> timedelta | None:
+        return None if self.every == "never" else parse_duration(self.every)
+
+    @property
+    def time_limit(self) -> timedelta:
+        return parse_duration(self.timeout)
+
+    def slots(self, nodes: int) -> int:
+        if isinstance(self.max_concurrent, int):
+            return self.max_concurrent
+        return max(1, nodes * int(self.max_concurrent[:-1]) // 100)
+
+
+class MeasurementSpec(Settings):
+    """The part of a spec, beside the model, that decides the figures."""
+
+    dtype: Annotated[Literal["auto", Dtype], _ANY_CASE] = "auto"
+    """auto is bfloat16 where the device has it natively; else float16 on a GPU and float32 on a CPU."""
+    device: DeviceSettings = DeviceSettings()
+    measurements: Annotated[
+        Measurements,
+        Rule(
+            "enable at least one measurement",
+            "self.block.enabled || self.training.enabled || self.network.enabled",
+            lambda it: it.needs_compute or it.network.enabled,
+        ),
+    ] = Measurements()
+    pipeline: PipelineSettings = PipelineSettings()
+
+    def settings_hash(self, model_name: str, config_text: str) -> str:
+        """Defaults are left out, so that a release that adds a field makes no stored result stale."""
+        settings = self.model_dump(mode="json", exclude_defaults=True, include=set(MeasurementSpec.model_fields))
+        return digest(model_name, config_text, settings)
+
+
+class ProfileSpec(MeasurementSpec):
+    """What to measure, where and when. An empty spec is complete, and needs no internet."""
+
+    model: _CheckedModelSource = ModelSource()
+    nodes: Nodes = Nodes()
+    schedule: Schedule = Schedule()
+    suspend: bool = False
+    """Withdraws running agents and starts none. Results stay."""
+
+    def measurement_spec(self) -> MeasurementSpec:
+        return MeasurementSpec(**{name: getattr(self, name) for name in MeasurementSpec.model_fields})

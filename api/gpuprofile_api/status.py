@@ -1,0 +1,312 @@
+"""The status of a GPUReport and of a GPUProfile, and the summary on a node."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from gpuprofile_api.base import Count, Document, Figure, Message, Name, PositiveCount, ReasonCode, Time
+from gpuprofile_api.configs import MAX_CONFIG_BYTES
+from gpuprofile_api.handover import Step
+from gpuprofile_api.problems import Cause
+from gpuprofile_api.result import PeakSource, Result, Timing
+
+MAX_HISTORY = 10
+MAX_LISTED_NODES = 50
+MAX_DEVICE_MODELS = 32
+
+Phase = Literal["Pending", "Waiting", "Running", "Succeeded", "Failed"]
+
+
+class Condition(Cause):
+    """As elsewhere in Kubernetes."""
+
+    type: Name
+    """What it is about."""
+    status: Literal["True", "False", "Unknown"]
+    """Whether it holds."""
+    last_transition_time: Time
+    """When the status last flipped."""
+    observed_generation: Count | None = None
+    """The generation of the resource that it was decided for."""
+
+
+Conditions = Annotated[
+    list[Condition],
+    Field(
+        max_length=16,
+        json_schema_extra={"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"]},
+    ),
+]
+
+
+class Headline(Document):
+    """A node's main figures. Each is that of its slowest device, and absent if any device lacks it."""
+
+    device_name: Name | None = None
+    """The model of its devices."""
+    devices_measured: Count | None = None
+    """How many devices gave figures."""
+    decode_tokens_per_second: Figure | None = None
+    """The whole-model estimate at the first batch size. See fits."""
+    prefill_tokens_per_second: Figure | None = None
+    """The whole-model estimate. See fits."""
+    timing: Timing | None = None
+    """How decode was timed. Compare only like with like."""
+    pipeline_tokens_per_second: Figure | None = None
+    """As one server of a pipeline."""
+    training_mfu: Figure | None = None
+    """As a ratio."""
+    peak_source: PeakSource | None = None
+    """What trainingMfu is taken against."""
+    network_bytes_per_second: Figure | None = None
+    """The slower direction."""
+    fits: bool | None = None
+    """Whether the model fits one device."""
+    min_devices: PositiveCount | None = None
+    """The fewest such devices that hold the model."""
+    measured_at: Time | None = None
+    """When the oldest of these figures was measured."""
+
+
+class Summary(Headline):
+    """The value of a profile's annotation on a node."""
+
+    schema_version: int
+    """As in the result."""
+    model: Name
+    """The preset, the Hub name, or else the type."""
+    expires_at: Time | None = None
+    """When to stop trusting it, should the operator be down. Absent for a profile that runs once."""
+
+
+class ReportSpec(Document):
+    """Whose report this is."""
+
+    profile: Name
+    """The GPUProfile."""
+    node_name: Name
+    """The node."""
+
+
+class Basis(Document):
+    """What a run holds for. A new value of any of these starts another run."""
+
+    settings_hash: Name
+    """Of the model's config and the measurement settings."""
+    node_uid: Name
+    """Changes when the node is replaced."""
+    boot_id: Name | None = None
+    """Changes when the node reboots."""
+    driver: Name | None = None
+    """The node's driver label."""
+    profile_rerun: Name | None = None
+    """A hash of the profile's rerun annotation."""
+    report_rerun: Name | None = None
+    """A hash of the report's rerun annotation."""
+
+
+class Peer(Document):
+    """The other end of a network step."""
+
+    node_name: Name
+    """Its node."""
+    pod: Name
+    """The listening pod there."""
+
+
+class Attempt(Document):
+    """The pods that a step has reserved. They are created only once this is stored."""
+
+    started_at: Time
+    """The timeout counts from here."""
+    pod: Name
+    """The pod on this node."""
+    gpus: Count = 0
+    """How many GPUs it requests."""
+    peer: Peer | None = None
+
+
+class Failure(Cause):
+    """An attempt that failed."""
+
+    step: Step
+    """Which step it was."""
+    time: Time
+    """When the operator saw it."""
+
+
+class Run(Document):
+    """The latest run: all that a restarted operator needs to carry on."""
+
+    number: PositiveCount
+    """Counts this report's runs."""
+    trigger: ReasonCode
+    """Why it started."""
+    basis: Basis
+    agent_hash: Name
+    """Of the chart's agent values. A failed run is repeated when they change."""
+    started_at: Time
+    """When it became due."""
+    step: Step
+    """The step that it is at, or ended at."""
+    attempts: Count = 0
+    """How often this step was started."""
+    failures: Count = 0
+    """How often this step failed."""
+    attempt: Attempt | None = None
+    retry_at: Time | None = None
+    """The next attempt starts no earlier."""
+    setback: Cause | None = None
+    """How the step's last attempt ended."""
+    failure: Cause | None = None
+    """Why the run gives no new device figures."""
+    finished_at: Time | None = None
+    """When it ended."""
+
+
+class Success(Document):
+    """The latest run that succeeded."""
+
+    basis: Basis
+    time: Time
+    """When it ended."""
+
+
+class PastRun(Document):
+    """A run that ended."""
+
+    number: PositiveCount
+    """Its number."""
+    finished_at: Time
+    """When it ended."""
+    settings_hash: Name
+    """What it measured."""
+    failure: ReasonCode | None = None
+    """Why it failed, if it did."""
+    figures: Headline | None = None
+
+
+class ReportStatus(Document):
+    """Only the operator writes it."""
+
+    phase: Phase | None = None
+    """Pending: queued. Waiting: the node is busy, or a retry is not yet due. Running. Succeeded. Failed."""
+    reason: ReasonCode | None = None
+    """Why it is in this phase."""
+    message: Message | None = None
+    """The same in words, with what to do next."""
+    conditions: Conditions = []
+    """Ready: the node has a current result."""
+    figures: Headline | None = None
+    """The headline figures that are published for the node now."""
+    run: Run | None = None
+    result: Result | None = None
+    """The last good result. A failed run leaves it as it is."""
+    result_node_uid: Name | None = None
+    """The node that the result was measured on."""
+    last_success: Success | None = None
+    last_failure: Failure | None = None
+    history: Annotated[list[PastRun], Field(max_length=MAX_HISTORY)] = []
+    """The latest runs, newest first."""
+
+
+class FetchFailure(Cause):
+    """Why the config could not be fetched."""
+
+    time: Time
+    """When it was last tried."""
+    attempts: PositiveCount
+    """How often it was tried."""
+    request_hash: Name
+    """Of the profile's generation and rerun annotation. A change of either tries again."""
+
+
+class PinnedModel(Document):
+    """The model that is measured."""
+
+    name: Name
+    """The preset, the Hub name, or else the type."""
+    revision: Name | None = None
+    """The Hub revision that was asked for."""
+    commit: Name | None = None
+    """The Hub commit that the config came from."""
+    config: Annotated[str, Field(max_length=MAX_CONFIG_BYTES)] | None = None
+    """The config fetched from the Hub, as JSON."""
+    failure: FetchFailure | None = None
+
+
+class NodeCounts(Document):
+    """Selected nodes by the phase of their report."""
+
+    selected: Count = 0
+    """All of them."""
+    current: Count = 0
+    """Those with a current result, in any phase."""
+    pending: Count = 0
+    """Queued."""
+    waiting: Count = 0
+    """Busy, cordoned, not ready, or between retries."""
+    running: Count = 0
+    """Being measured."""
+    succeeded: Count = 0
+    """Their latest run succeeded."""
+    failed: Count = 0
+    """Their latest run failed."""
+
+
+class Range(Document):
+    """Over the devices of one model."""
+
+    min: Figure
+    """The lowest."""
+    median: Figure
+    """The median."""
+    max: Figure
+    """The highest."""
+
+
+class DeviceModel(Document):
+    """The figures of like devices."""
+
+    name: Name
+    """The model of the device."""
+    devices: PositiveCount
+    """How many were measured."""
+    fits: bool | None = None
+    """Whether the model fits each of them."""
+    decode_tokens_per_second: Range | None = None
+    """The whole-model estimate at the first batch size."""
+    prefill_tokens_per_second: Range | None = None
+    """The whole-model estimate."""
+    training_mfu: Range | None = None
+    """As a ratio."""
+    peak_source: PeakSource | None = None
+    """What trainingMfu is taken against."""
+
+
+class ListedNode(Headline):
+    """One node."""
+
+    name: Name
+    """The node."""
+    phase: Phase
+    """Of its report."""
+    reason: ReasonCode | None = None
+    """Why it is in this phase."""
+
+
+class ProfileStatus(Document):
+    """Bounded at any size of fleet. The reports hold the rest."""
+
+    observed_generation: Count | None = None
+    """The generation of the spec that this describes."""
+    conditions: Conditions = []
+    """Ready: every selected node has a current result. Progressing: runs are under way or queued."""
+    model: PinnedModel | None = None
+    settings_hash: Name | None = None
+    """What a current result's settingsHash is."""
+    node_counts: NodeCounts | None = None
+    device_models: Annotated[list[DeviceModel], Field(max_length=MAX_DEVICE_MODELS)] = []
+    """The most common models of device."""
+    nodes: Annotated[list[ListedNode], Field(max_length=MAX_LISTED_NODES)] = []
+    """Up to 50 nodes, worst first: failed ones, then the slowest, then those with no figures yet."""

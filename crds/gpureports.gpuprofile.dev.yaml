@@ -1,0 +1,1044 @@
+# Written by `make generate`. Do not edit.
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: gpureports.gpuprofile.dev
+  annotations:
+    helm.sh/resource-policy: keep
+spec:
+  group: gpuprofile.dev
+  scope: Cluster
+  names:
+    kind: GPUReport
+    plural: gpureports
+    singular: gpureport
+    shortNames:
+    - gpur
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: Phase
+      type: string
+      jsonPath: .status.phase
+      priority: 0
+    - name: Reason
+      type: string
+      jsonPath: .status.reason
+      priority: 0
+    - name: Device
+      type: string
+      jsonPath: .status.figures.deviceName
+      priority: 0
+    - name: Decode-tok/s
+      type: number
+      jsonPath: .status.figures.decodeTokensPerSecond
+      priority: 0
+    - name: Prefill-tok/s
+      type: number
+      jsonPath: .status.figures.prefillTokensPerSecond
+      priority: 0
+    - name: Fits
+      type: boolean
+      jsonPath: .status.figures.fits
+      priority: 0
+    - name: MFU
+      type: number
+      jsonPath: .status.figures.trainingMfu
+      priority: 0
+    - name: Peak
+      type: string
+      jsonPath: .status.figures.peakSource
+      priority: 0
+    - name: Measured
+      type: date
+      jsonPath: .status.figures.measuredAt
+      priority: 0
+    - name: Network-B/s
+      type: integer
+      jsonPath: .status.figures.networkBytesPerSecond
+      priority: 1
+    - name: Node
+      type: string
+      jsonPath: .spec.nodeName
+      priority: 1
+    - name: Message
+      type: string
+      jsonPath: .status.message
+      priority: 1
+    schema:
+      openAPIV3Schema:
+        type: object
+        description: What one GPUProfile measured on one node. The operator creates it.
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: Whose report this is.
+            properties:
+              profile:
+                description: The GPUProfile.
+                maxLength: 253
+                type: string
+              nodeName:
+                description: The node.
+                maxLength: 253
+                type: string
+            required:
+            - profile
+            - nodeName
+            type: object
+            x-kubernetes-validations:
+            - rule: self == oldSelf
+              message: the spec of a report cannot change
+          status:
+            description: Only the operator writes it.
+            properties:
+              phase:
+                enum:
+                - Pending
+                - Waiting
+                - Running
+                - Succeeded
+                - Failed
+                type: string
+                description: 'Pending: queued. Waiting: the node is busy, or a retry is not yet due. Running. Succeeded.
+                  Failed.'
+              reason:
+                maxLength: 64
+                pattern: ^[A-Z][A-Za-z0-9]*$
+                type: string
+                description: Why it is in this phase.
+              message:
+                maxLength: 1024
+                type: string
+                description: The same in words, with what to do next.
+              conditions:
+                description: 'Ready: the node has a current result.'
+                items:
+                  description: As elsewhere in Kubernetes.
+                  properties:
+                    reason:
+                      description: A code, listed on the failure modes page.
+                      maxLength: 64
+                      pattern: ^[A-Z][A-Za-z0-9]*$
+                      type: string
+                    message:
+                      description: What happened, and what to do next.
+                      maxLength: 1024
+                      type: string
+                    type:
+                      description: What it is about.
+                      maxLength: 253
+                      type: string
+                    status:
+                      description: Whether it holds.
+                      enum:
+                      - 'True'
+                      - 'False'
+                      - Unknown
+                      type: string
+                    lastTransitionTime:
+                      description: When the status last flipped.
+                      format: date-time
+                      type: string
+                    observedGeneration:
+                      maximum: 9007199254740992
+                      minimum: 0
+                      type: integer
+                      description: The generation of the resource that it was decided for.
+                  required:
+                  - reason
+                  - message
+                  - type
+                  - status
+                  - lastTransitionTime
+                  type: object
+                maxItems: 16
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              figures:
+                description: The headline figures that are published for the node now.
+                properties:
+                  deviceName:
+                    maxLength: 253
+                    type: string
+                    description: The model of its devices.
+                  devicesMeasured:
+                    maximum: 9007199254740992
+                    minimum: 0
+                    type: integer
+                    description: How many devices gave figures.
+                  decodeTokensPerSecond:
+                    exclusiveMinimum: true
+                    maximum: 1.0e+21
+                    type: number
+                    description: The whole-model estimate at the first batch size. See fits.
+                    minimum: 0
+                  prefillTokensPerSecond:
+                    exclusiveMinimum: true
+                    maximum: 1.0e+21
+                    type: number
+                    description: The whole-model estimate. See fits.
+                    minimum: 0
+                  timing:
+                    enum:
+                    - graph
+                    - eager
+                    type: string
+                    description: How decode was timed. Compare only like with like.
+                  pipelineTokensPerSecond:
+                    exclusiveMinimum: true
+                    maximum: 1.0e+21
+                    type: number
+                    description: As one server of a pipeline.
+                    minimum: 0
+                  trainingMfu:
+                    exclusiveMinimum: true
+                    maximum: 1.0e+21
+                    type: number
+                    description: As a ratio.
+                    minimum: 0
+                  peakSource:
+                    enum:
+                    - datasheet
+                    - override
+                    - measured
+                    type: string
+                    description: What trainingMfu is taken against.
+                  networkBytesPerSecond:
+                    exclusiveMinimum: true
+                    maximum: 1.0e+21
+                    type: number
+                    description: The slower direction.
+                    minimum: 0
+                  fits:
+                    type: boolean
+                    description: Whether the model fits one device.
+                  minDevices:
+                    maximum: 9007199254740992
+                    minimum: 1
+                    type: integer
+                    description: The fewest such devices that hold the model.
+                  measuredAt:
+                    format: date-time
+                    type: string
+                    description: When the oldest of these figures was measured.
+                type: object
+              run:
+                description: 'The latest run: all that a restarted operator needs to carry on.'
+                properties:
+                  number:
+                    description: Counts this report's runs.
+                    maximum: 9007199254740992
+                    minimum: 1
+                    type: integer
+                  trigger:
+                    description: Why it started.
+                    maxLength: 64
+                    pattern: ^[A-Z][A-Za-z0-9]*$
+                    type: string
+                  basis:
+                    description: What a run holds for. A new value of any of these starts another run.
+                    properties:
+                      settingsHash:
+                        description: Of the model's config and the measurement settings.
+                        maxLength: 253
+                        type: string
+                      nodeUid:
+                        description: Changes when the node is replaced.
+                        maxLength: 253
+                        type: string
+                      bootId:
+                        maxLength: 253
+                        type: string
+                        description: Changes when the node reboots.
+                      driver:
+                        maxLength: 253
+                        type: string
+                        description: The node's driver label.
+                      profileRerun:
+                        maxLength: 253
+                        type: string
+                        description: A hash of the profile's rerun annotation.
+                      reportRerun:
+                        maxLength: 253
+                        type: string
+                        description: A hash of the report's rerun annotation.
+                    required:
+                    - settingsHash
+                    - nodeUid
+                    type: object
+                  agentHash:
+                    description: Of the chart's agent values. A failed run is repeated when they change.
+                    maxLength: 253
+                    type: string
+                  startedAt:
+                    description: When it became due.
+                    format: date-time
+                    type: string
+                  step:
+                    description: The step that it is at, or ended at.
+                    enum:
+                    - compute
+                    - network
+                    type: string
+                  attempts:
+                    description: How often this step was started.
+                    maximum: 9007199254740992
+                    minimum: 0
+                    type: integer
+                  failures:
+                    description: How often this step failed.
+                    maximum: 9007199254740992
+                    minimum: 0
+                    type: integer
+                  attempt:
+                    description: The pods that a step has reserved. They are created only once this is stored.
+                    properties:
+                      startedAt:
+                        description: The timeout counts from here.
+                        format: date-time
+                        type: string
+                      pod:
+                        description: The pod on this node.
+                        maxLength: 253
+                        type: string
+                      gpus:
+                        description: How many GPUs it requests.
+                        maximum: 9007199254740992
+                        minimum: 0
+                        type: integer
+                      peer:
+                        description: The other end of a network step.
+                        properties:
+                          nodeName:
+                            description: Its node.
+                            maxLength: 253
+                            type: string
+                          pod:
+                            description: The listening pod there.
+                            maxLength: 253
+                            type: string
+                        required:
+                        - nodeName
+                        - pod
+                        type: object
+                    required:
+                    - startedAt
+                    - pod
+                    type: object
+                  retryAt:
+                    format: date-time
+                    type: string
+                    description: The next attempt starts no earlier.
+                  setback:
+                    description: How the step's last attempt ended.
+                    properties:
+                      reason:
+                        description: A code, listed on the failure modes page.
+                        maxLength: 64
+                        pattern: ^[A-Z][A-Za-z0-9]*$
+                        type: string
+                      message:
+                        description: What happened, and what to do next.
+                        maxLength: 1024
+                        type: string
+                    required:
+                    - reason
+                    - message
+                    type: object
+                  failure:
+                    description: Why the run gives no new device figures.
+                    properties:
+                      reason:
+                        description: A code, listed on the failure modes page.
+                        maxLength: 64
+                        pattern: ^[A-Z][A-Za-z0-9]*$
+                        type: string
+                      message:
+                        description: What happened, and what to do next.
+                        maxLength: 1024
+                        type: string
+                    required:
+                    - reason
+                    - message
+                    type: object
+                  finishedAt:
+                    format: date-time
+                    type: string
+                    description: When it ended.
+                required:
+                - number
+                - trigger
+                - basis
+                - agentHash
+                - startedAt
+                - step
+                type: object
+              result:
+                description: The last good result. A failed run leaves it as it is.
+                properties:
+                  schemaVersion:
+                    description: Rises only when a field changes its meaning.
+                    maximum: 1
+                    minimum: 1
+                    type: integer
+                  settingsHash:
+                    description: Of the model's config and the measurement settings. Results with equal hashes are
+                      comparable.
+                    maxLength: 253
+                    type: string
+                  durationSeconds:
+                    exclusiveMinimum: true
+                    maximum: 1.0e+21
+                    type: number
+                    description: How long the agents took.
+                    minimum: 0
+                  environment:
+                    description: The software that the figures hold for.
+                    properties:
+                      agentVersion:
+                        description: Of gpuprofile.
+                        maxLength: 253
+                        type: string
+                      torchVersion:
+                        description: Of torch.
+                        maxLength: 253
+                        type: string
+                      transformersVersion:
+                        maxLength: 253
+                        type: string
+                        description: Of transformers.
+                      driverVersion:
+                        maxLength: 253
+                        type: string
+                        description: Of the NVIDIA driver.
+                      dtype:
+                        enum:
+                        - float32
+                        - bfloat16
+                        - float16
+                        type: string
+                        description: Of the weights and the arithmetic.
+                      attentionKernel:
+                        maxLength: 253
+                        type: string
+                        description: transformers' name for it, such as sdpa or eager.
+                      expertsImplementation:
+                        maxLength: 253
+                        type: string
+                        description: transformers' name for it, for a mixture of experts.
+                      tf32:
+                        type: boolean
+                        description: Whether float32 products could use TF32, on CUDA.
+                      cpuThreads:
+                        maximum: 9007199254740992
+                        minimum: 1
+                        type: integer
+                        description: Threads used, when the CPU was measured.
+                    required:
+                    - agentVersion
+                    - torchVersion
+                    type: object
+                  model:
+                    description: The model. For a multimodal one, its text decoder.
+                    properties:
+                      name:
+                        description: The preset, the Hub name, or else the type.
+                        maxLength: 253
+                        type: string
+                      type:
+                        description: The config's model_type.
+                        maxLength: 253
+                        type: string
+                      layers:
+                        description: How many blocks it has.
+                        maximum: 9007199254740992
+                        minimum: 1
+                        type: integer
+                      hiddenSize:
+                        description: The width of what passes between blocks.
+                        maximum: 9007199254740992
+                        minimum: 1
+                        type: integer
+                      parameters:
+                        description: All parameters.
+                        maximum: 9007199254740992
+                        minimum: 1
+                        type: integer
+                      activeParameters:
+                        description: All parameters but those of the experts that a token is not routed to.
+                        maximum: 9007199254740992
+                        minimum: 1
+                        type: integer
+                    required:
+                    - name
+                    - type
+                    - layers
+                    - hiddenSize
+                    - parameters
+                    - activeParameters
+                    type: object
+                  devices:
+                    description: The devices that the agent was given.
+                    items:
+                      description: One GPU, or the node's CPU.
+                      properties:
+                        uuid:
+                          description: As nvidia-smi and dcgm-exporter write it. cpu or mps where the device has
+                            none.
+                          maxLength: 253
+                          type: string
+                        pciBusId:
+                          maxLength: 253
+                          type: string
+                          description: As nvidia-smi writes it.
+                        name:
+                          description: The model of the device.
+                          maxLength: 253
+                          type: string
+                        backend:
+                          description: torch's name for the kind of device.
+                          enum:
+                          - cuda
+                          - mps
+                          - cpu
+                          type: string
+                        memoryBytes:
+                          description: Its total memory.
+                          maximum: 9007199254740992
+                          minimum: 1
+                          type: integer
+                        measuredAt:
+                          description: When its measurements began.
+                          format: date-time
+                          type: string
+                        peak:
+                          description: What MFU is taken against.
+                          properties:
+                            flops:
+                              description: Dense FLOP/s in the run's dtype.
+                              exclusiveMinimum: true
+                              maximum: 1.0e+21
+                              type: number
+                              minimum: 0
+                            source:
+                              description: measured is this device's own matmul rate, which gives a higher MFU than
+                                a datasheet would.
+                              enum:
+                              - datasheet
+                              - override
+                              - measured
+                              type: string
+                          required:
+                          - flops
+                          - source
+                          type: object
+                        block:
+                          description: Inference through one block.
+                          properties:
+                            decode:
+                              description: One entry for each batch size.
+                              items:
+                                description: One new token for each sequence of a batch.
+                                properties:
+                                  tokensPerSecond:
+                                    description: Through one block, averaged over the model's kinds of block. The
+                                      median of the rounds.
+                                    exclusiveMinimum: true
+                                    maximum: 1.0e+21
+                                    type: number
+                                    minimum: 0
+                                  spread:
+                                    description: The rounds' standard deviation over their median.
+                                    maximum: 1000000000.0
+                                    minimum: 0
+                                    type: number
+                                  batchSize:
+                                    description: Sequences in a step. The rate counts all of them.
+                                    maximum: 9007199254740992
+                                    minimum: 1
+                                    type: integer
+                                  contextTokens:
+                                    description: Tokens that each sequence had behind it.
+                                    maximum: 9007199254740992
+                                    minimum: 1
+                                    type: integer
+                                  timing:
+                                    description: On a GPU, an eager figure includes the host's time to launch each
+                                      kernel.
+                                    enum:
+                                    - graph
+                                    - eager
+                                    type: string
+                                required:
+                                - tokensPerSecond
+                                - spread
+                                - batchSize
+                                - contextTokens
+                                - timing
+                                type: object
+                              maxItems: 8
+                              type: array
+                            prefill:
+                              description: One prompt.
+                              properties:
+                                tokensPerSecond:
+                                  description: Through one block, averaged over the model's kinds of block. The
+                                    median of the rounds.
+                                  exclusiveMinimum: true
+                                  maximum: 1.0e+21
+                                  type: number
+                                  minimum: 0
+                                spread:
+                                  description: The rounds' standard deviation over their median.
+                                  maximum: 1000000000.0
+                                  minimum: 0
+                                  type: number
+                                tokens:
+                                  description: The prompt's length, after clamping.
+                                  maximum: 9007199254740992
+                                  minimum: 1
+                                  type: integer
+                                timing:
+                                  description: As for decode.
+                                  enum:
+                                  - graph
+                                  - eager
+                                  type: string
+                                mfu:
+                                  exclusiveMinimum: true
+                                  maximum: 1.0e+21
+                                  type: number
+                                  description: The block's forward FLOP/s over the peak.
+                                  minimum: 0
+                              required:
+                              - tokensPerSecond
+                              - spread
+                              - tokens
+                              - timing
+                              type: object
+                          type: object
+                        estimate:
+                          description: The whole model on this device under plain transformers, were its memory
+                            enough. Not a serving engine.
+                          properties:
+                            decode:
+                              description: One entry for each batch size.
+                              items:
+                                description: One new token for each sequence of a batch.
+                                properties:
+                                  batchSize:
+                                    description: Sequences in a step. The rate counts all of them.
+                                    maximum: 9007199254740992
+                                    minimum: 1
+                                    type: integer
+                                  tokensPerSecond:
+                                    description: Through the whole model.
+                                    exclusiveMinimum: true
+                                    maximum: 1.0e+21
+                                    type: number
+                                    minimum: 0
+                                required:
+                                - batchSize
+                                - tokensPerSecond
+                                type: object
+                              maxItems: 8
+                              type: array
+                            prefill:
+                              description: One prompt, with logits for its last token.
+                              properties:
+                                tokensPerSecond:
+                                  description: Through the whole model.
+                                  exclusiveMinimum: true
+                                  maximum: 1.0e+21
+                                  type: number
+                                  minimum: 0
+                              required:
+                              - tokensPerSecond
+                              type: object
+                            weightBytes:
+                              description: Of all weights, in the run's dtype.
+                              maximum: 9007199254740992
+                              minimum: 1
+                              type: integer
+                            cacheBytes:
+                              description: Of the cache, at the first batch size and the context length.
+                              maximum: 9007199254740992
+                              minimum: 0
+                              type: integer
+                            fits:
+                              description: Whether weights and cache fit in 90% of the device's memory.
+                              type: boolean
+                            minDevices:
+                              description: The fewest such devices whose memory holds them.
+                              maximum: 9007199254740992
+                              minimum: 1
+                              type: integer
+                            blocksThatFit:
+                              description: How many blocks, with their cache, one such device holds.
+                              maximum: 9007199254740992
+                              minimum: 0
+                              type: integer
+                          required:
+                          - weightBytes
+                          - cacheBytes
+                          - fits
+                          - minDevices
+                          - blocksThatFit
+                          type: object
+                        training:
+                          description: Forward and backward through one block, with no optimiser.
+                          properties:
+                            tokensPerSecond:
+                              description: Through one block, averaged over the model's kinds of block. The median
+                                of the rounds.
+                              exclusiveMinimum: true
+                              maximum: 1.0e+21
+                              type: number
+                              minimum: 0
+                            spread:
+                              description: The rounds' standard deviation over their median.
+                              maximum: 1000000000.0
+                              minimum: 0
+                              type: number
+                            sequenceLength:
+                              description: After clamping.
+                              maximum: 9007199254740992
+                              minimum: 1
+                              type: integer
+                            batchSize:
+                              description: Sequences in a step.
+                              maximum: 9007199254740992
+                              minimum: 1
+                              type: integer
+                            mfu:
+                              exclusiveMinimum: true
+                              maximum: 1.0e+21
+                              type: number
+                              description: Three times the block's forward FLOP/s, over the peak.
+                              minimum: 0
+                          required:
+                          - tokensPerSecond
+                          - spread
+                          - sequenceLength
+                          - batchSize
+                          type: object
+                      required:
+                      - uuid
+                      - name
+                      - backend
+                      - memoryBytes
+                      - measuredAt
+                      type: object
+                    maxItems: 64
+                    type: array
+                  network:
+                    description: One TCP stream between this node and a peer. The slower end sets the figure.
+                    properties:
+                      peer:
+                        description: The other node.
+                        maxLength: 253
+                        type: string
+                      backend:
+                        description: The torch.distributed backend.
+                        maxLength: 253
+                        type: string
+                      transport:
+                        description: What carried the bytes.
+                        maxLength: 253
+                        type: string
+                      measuredAt:
+                        description: When it was measured.
+                        format: date-time
+                        type: string
+                      sendBytesPerSecond:
+                        description: From this node to the peer.
+                        exclusiveMinimum: true
+                        maximum: 1.0e+21
+                        type: number
+                        minimum: 0
+                      sendSpread:
+                        description: The rounds' standard deviation over their median.
+                        maximum: 1000000000.0
+                        minimum: 0
+                        type: number
+                      receiveBytesPerSecond:
+                        description: From the peer to this node.
+                        exclusiveMinimum: true
+                        maximum: 1.0e+21
+                        type: number
+                        minimum: 0
+                      receiveSpread:
+                        description: The rounds' standard deviation over their median.
+                        maximum: 1000000000.0
+                        minimum: 0
+                        type: number
+                      roundTripSeconds:
+                        description: Of a small tensor there and back through torch.distributed, which is longer
+                          than a ping.
+                        exclusiveMinimum: true
+                        maximum: 1.0e+21
+                        type: number
+                        minimum: 0
+                      tokensPerSecond:
+                        exclusiveMinimum: true
+                        maximum: 1.0e+21
+                        type: number
+                        description: 16-bit hidden states that the slower direction carries.
+                        minimum: 0
+                    required:
+                    - peer
+                    - backend
+                    - transport
+                    - measuredAt
+                    - sendBytesPerSecond
+                    - sendSpread
+                    - receiveBytesPerSecond
+                    - receiveSpread
+                    - roundTripSeconds
+                    type: object
+                  pipeline:
+                    description: The node as one server of a pipeline, by Petals' formula.
+                    properties:
+                      blocks:
+                        description: How many blocks it serves.
+                        maximum: 9007199254740992
+                        minimum: 1
+                        type: integer
+                      tokensPerSecond:
+                        description: The lower of what its compute and its network allow.
+                        exclusiveMinimum: true
+                        maximum: 1.0e+21
+                        type: number
+                        minimum: 0
+                      limitedBy:
+                        description: Which of the two is lower.
+                        enum:
+                        - compute
+                        - network
+                        type: string
+                    required:
+                    - blocks
+                    - tokensPerSecond
+                    - limitedBy
+                    type: object
+                  skipped:
+                    description: What is absent, and why.
+                    items:
+                      description: A figure that is absent, and why.
+                      properties:
+                        reason:
+                          description: A code, listed on the failure modes page.
+                          maxLength: 64
+                          pattern: ^[A-Z][A-Za-z0-9]*$
+                          type: string
+                        message:
+                          description: What happened, and what to do next.
+                          maxLength: 1024
+                          type: string
+                        measurement:
+                          description: Its path in the result, such as block.prefill, training or network.
+                          maxLength: 253
+                          type: string
+                        device:
+                          maxLength: 253
+                          type: string
+                          description: The uuid of the device that it is absent for.
+                      required:
+                      - reason
+                      - message
+                      - measurement
+                      type: object
+                    maxItems: 1024
+                    type: array
+                required:
+                - settingsHash
+                type: object
+              resultNodeUid:
+                maxLength: 253
+                type: string
+                description: The node that the result was measured on.
+              lastSuccess:
+                description: The latest run that succeeded.
+                properties:
+                  basis:
+                    description: What a run holds for. A new value of any of these starts another run.
+                    properties:
+                      settingsHash:
+                        description: Of the model's config and the measurement settings.
+                        maxLength: 253
+                        type: string
+                      nodeUid:
+                        description: Changes when the node is replaced.
+                        maxLength: 253
+                        type: string
+                      bootId:
+                        maxLength: 253
+                        type: string
+                        description: Changes when the node reboots.
+                      driver:
+                        maxLength: 253
+                        type: string
+                        description: The node's driver label.
+                      profileRerun:
+                        maxLength: 253
+                        type: string
+                        description: A hash of the profile's rerun annotation.
+                      reportRerun:
+                        maxLength: 253
+                        type: string
+                        description: A hash of the report's rerun annotation.
+                    required:
+                    - settingsHash
+                    - nodeUid
+                    type: object
+                  time:
+                    description: When it ended.
+                    format: date-time
+                    type: string
+                required:
+                - basis
+                - time
+                type: object
+              lastFailure:
+                description: An attempt that failed.
+                properties:
+                  reason:
+                    description: A code, listed on the failure modes page.
+                    maxLength: 64
+                    pattern: ^[A-Z][A-Za-z0-9]*$
+                    type: string
+                  message:
+                    description: What happened, and what to do next.
+                    maxLength: 1024
+                    type: string
+                  step:
+                    description: Which step it was.
+                    enum:
+                    - compute
+                    - network
+                    type: string
+                  time:
+                    description: When the operator saw it.
+                    format: date-time
+                    type: string
+                required:
+                - reason
+                - message
+                - step
+                - time
+                type: object
+              history:
+                description: The latest runs, newest first.
+                items:
+                  description: A run that ended.
+                  properties:
+                    number:
+                      description: Its number.
+                      maximum: 9007199254740992
+                      minimum: 1
+                      type: integer
+                    finishedAt:
+                      description: When it ended.
+                      format: date-time
+                      type: string
+                    settingsHash:
+                      description: What it measured.
+                      maxLength: 253
+                      type: string
+                    failure:
+                      maxLength: 64
+                      pattern: ^[A-Z][A-Za-z0-9]*$
+                      type: string
+                      description: Why it failed, if it did.
+                    figures:
+                      description: A node's main figures. Each is that of its slowest device, and absent if any
+                        device lacks it.
+                      properties:
+                        deviceName:
+                          maxLength: 253
+                          type: string
+                          description: The model of its devices.
+                        devicesMeasured:
+                          maximum: 9007199254740992
+                          minimum: 0
+                          type: integer
+                          description: How many devices gave figures.
+                        decodeTokensPerSecond:
+                          exclusiveMinimum: true
+                          maximum: 1.0e+21
+                          type: number
+                          description: The whole-model estimate at the first batch size. See fits.
+                          minimum: 0
+                        prefillTokensPerSecond:
+                          exclusiveMinimum: true
+                          maximum: 1.0e+21
+                          type: number
+                          description: The whole-model estimate. See fits.
+                          minimum: 0
+                        timing:
+                          enum:
+                          - graph
+                          - eager
+                          type: string
+                          description: How decode was timed. Compare only like with like.
+                        pipelineTokensPerSecond:
+                          exclusiveMinimum: true
+                          maximum: 1.0e+21
+                          type: number
+                          description: As one server of a pipeline.
+                          minimum: 0
+                        trainingMfu:
+                          exclusiveMinimum: true
+                          maximum: 1.0e+21
+                          type: number
+                          description: As a ratio.
+                          minimum: 0
+                        peakSource:
+                          enum:
+                          - datasheet
+                          - override
+                          - measured
+                          type: string
+                          description: What trainingMfu is taken against.
+                        networkBytesPerSecond:
+                          exclusiveMinimum: true
+                          maximum: 1.0e+21
+                          type: number
+                          description: The slower direction.
+                          minimum: 0
+                        fits:
+                          type: boolean
+                          description: Whether the model fits one device.
+                        minDevices:
+                          maximum: 9007199254740992
+                          minimum: 1
+                          type: integer
+                          description: The fewest such devices that hold the model.
+                        measuredAt:
+                          format: date-time
+                          type: string
+                          description: When the oldest of these figures was measured.
+                      type: object
+                  required:
+                  - number
+                  - finishedAt
+                  - settingsHash
+                  type: object
+                maxItems: 10
+                type: array
+            type: object
+        required:
+        - spec

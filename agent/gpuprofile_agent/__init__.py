@@ -1,0 +1,1 @@
+"""Measures the machine that it runs on. Knows nothing of Kubernetes."""

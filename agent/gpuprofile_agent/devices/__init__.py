@@ -1,0 +1,1 @@
+"""What differs between CUDA, Apple GPUs and CPUs."""

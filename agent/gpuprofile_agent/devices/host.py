@@ -1,0 +1,66 @@
+"""The CPU and memory that this process may use, container limits included."""
+
+import math
+import os
+import platform
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from gpuprofile_api.handover import MEMORY_LIMIT_VARIABLE
+
+_ASSUMED_CACHE_BYTES = 64 * 2**20
+
+
+def available_memory_bytes(root: Path = Path("/")) -> int:
+    """What can still be allocated before the machine or the container runs out."""
+    room = [psutil.virtual_memory().available]
+    if limit := os.environ.get(MEMORY_LIMIT_VARIABLE):
+        own = psutil.Process()
+        room.append(int(limit) - sum(p.memory_info().rss for p in (own, own.parent()) if p))
+    for folder in _cgroups("memory", root):
+        for limit_file, used_key in (("memory.max", "anon"), ("memory.limit_in_bytes", "total_rss")):
+            with suppress(OSError, ValueError, KeyError):
+                # Cached files count against the limit too, but the kernel drops them to make room.
+                stat = dict(line.split() for line in (folder / "memory.stat").read_text().splitlines())
+                room.append(int((folder / limit_file).read_text()) - int(stat[used_key]))
+    return max(0, min(room))
+
+
+def cpu_quota(root: Path = Path("/")) -> int | None:
+    """Cores that the container's limit pays for. More threads than that would only be throttled."""
+    quotas = []
+    for folder in _cgroups("cpu", root):
+        for names in (("cpu.max",), ("cpu.cfs_quota_us", "cpu.cfs_period_us")):
+            with suppress(OSError, ValueError):
+                quota, period = map(int, " ".join((folder / name).read_text() for name in names).split())
+                if quota > 0:
+                    quotas.append(math.ceil(quota / period))
+    return min(quotas, default=None)
+
+
+def _cgroups(controller: str, root: Path) -> Iterator[Path]:
+    """This process's cgroup and its ancestors, in version 1 or 2."""
+    with suppress(OSError):
+        for line in (root / "proc/self/cgroup").read_text().splitlines():
+            _, controllers, path = line.split(":", 2)
+            if not controllers or controller in controllers.split(","):
+                mount = root / "sys/fs/cgroup" / (controller if controllers else "")
+                own = Path(path.lstrip("/"))
+                yield from (mount / folder for folder in (own, *own.parents))
+
+
+def last_level_cache_bytes() -> int:
+    """Of all the cores together. Too large a figure only costs a few more copies of a small block."""
+    sizes: dict[tuple[str, str], int] = {}
+    with suppress(OSError, ValueError):
+        for cache in Path("/sys/devices/system/cpu").glob("cpu[0-9]*/cache/index[23]"):
+            kibibytes = int((cache / "size").read_text().strip().removesuffix("K"))
+            sizes[cache.name, (cache / "shared_cpu_list").read_text()] = kibibytes * 1024
+    return sum(sizes.values()) or _ASSUMED_CACHE_BYTES
+
+
+def machine_name() -> str:
+    return f"{platform.machine()} CPU"

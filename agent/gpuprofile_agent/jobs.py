@@ -1,0 +1,79 @@
+"""What a parent and its worker processes say to each other, as lines of JSON."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, TypeAdapter
+
+from gpuprofile_api.base import Document
+from gpuprofile_api.configs import ModelConfig
+from gpuprofile_api.inspection import Inspection
+from gpuprofile_api.problems import Cause
+from gpuprofile_api.result import Backend, Result
+from gpuprofile_api.spec import Dtype, MeasurementSpec
+
+
+class FindGpus(Document):
+    job: Literal["find"] = "find"
+    only: Backend | None = None
+
+
+class Inspect(Document):
+    job: Literal["inspect"] = "inspect"
+    model: ModelConfig
+    sequence_length: int
+    dtype: Dtype
+
+
+class MeasureDevice(Document):
+    job: Literal["device"] = "device"
+    model: ModelConfig
+    spec: MeasurementSpec
+    backend: Backend
+    index: int
+    so_far: Result
+    """What an earlier worker on this device had measured when it crashed."""
+    done: int = 0
+    """How many stages that worker had begun."""
+
+
+class MeasureNetwork(Document):
+    job: Literal["network"] = "network"
+    settings_hash: str
+    address: str
+    listener_address: str | None = None
+    """With none, this end listens."""
+    port: int
+    session: str
+    peer: str
+
+
+Job = FindGpus | Inspect | MeasureDevice | MeasureNetwork
+JOB = TypeAdapter[Job](Annotated[Job, Field(discriminator="job")])
+
+
+class Gpus(Document):
+    backend: Backend
+    count: int
+
+
+class Stage(Document):
+    """One measurement of a device, or the preparation for them."""
+
+    measurement: str
+    title: str
+    number: int = 0
+    """From 1. Preparation is 0."""
+    of: int = 0
+
+
+class Note(Document):
+    """From a worker. Even an empty one says that it is alive."""
+
+    at_barrier: bool = False
+    stage: Stage | None = None
+    result: Result | None = None
+    """All that it has measured so far."""
+    gpus: Gpus | None = None
+    inspection: Inspection | None = None
+    failure: Cause | None = None
+    finished: bool = False

@@ -1,0 +1,51 @@
+"""A training step through one block of each kind: forward and backward, with no optimiser."""
+
+import torch
+
+from gpuprofile_agent.measurements.bench import Bench, Steps
+from gpuprofile_agent.model.flops import TRAINING_FACTOR
+from gpuprofile_agent.model.stack import Call
+from gpuprofile_agent.timer import Step
+from gpuprofile_api.result import Peak, Training
+from gpuprofile_api.spec import TrainingSettings
+
+_ADVICE = "Lower measurements.training.sequenceLength or batchSize, or choose a smaller model."
+
+
+def measure_training(bench: Bench, settings: TrainingSettings, peak: Peak | None) -> Training:
+    # A stacked experts' gradient can be built once more, to turn it the way that the weights lie.
+    gradient_bytes = (
+        max(kind.parameters * (1 if kind.parameters == kind.active_parameters else 2) for kind in bench.anatomy.kinds)
+        * bench.dtype.itemsize
+    )
+
+    def make_steps(batch_size: int, tokens: int) -> Steps:
+        needed = gradient_bytes + 2 * bench.activation_bytes(batch_size, tokens, tokens)
+        bench.require_memory(needed, f"A training step of {batch_size} x {tokens} tokens", _ADVICE)
+        return [(call.kind, training_step(call)) for call in bench.stack.record(batch_size, tokens)]
+
+    wanted = (settings.batch_size, bench.anatomy.clamp(settings.sequence_length))
+    try:
+        for block in bench.stack.blocks.values():
+            block.train().requires_grad_(True)
+        batch_size, tokens = bench.fit(make_steps, wanted, "A training step", _ADVICE)
+        timing = bench.time(make_steps(batch_size, tokens))
+    finally:
+        for block in bench.stack.blocks.values():
+            block.eval().requires_grad_(False)
+    rate = batch_size * tokens / timing.seconds
+    return Training(
+        sequence_length=tokens,
+        batch_size=batch_size,
+        tokens_per_second=rate,
+        spread=timing.spread,
+        mfu=bench.mfu(rate, tokens, peak, TRAINING_FACTOR),
+    )
+
+
+def training_step(call: Call) -> Step:
+    """The input's gradient is computed too, as it is for every block of a real model."""
+    hidden = torch.randn_like(call.hidden, requires_grad=True)
+    output_gradient = torch.randn_like(call.hidden)
+    inputs = [hidden, *call.layer.parameters()]
+    return lambda: torch.autograd.grad(call(hidden), inputs, output_gradient, allow_unused=True)

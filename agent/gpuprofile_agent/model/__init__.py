@@ -1,0 +1,1 @@
+"""From a config to blocks that can be timed, and what they cost in FLOPs and bytes."""

@@ -1,0 +1,150 @@
+"""A model's kinds of block, with their parameters and FLOPs."""
+
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from torch import nn
+from transformers.cache_utils import get_layer_types_and_kwargs
+
+from gpuprofile_agent.model.flops import forward_flops_per_token
+from gpuprofile_agent.model.skeleton import Skeleton, unsupported
+from gpuprofile_api.result import Model
+
+_EXPERT_COUNTS = ("num_local_experts", "num_experts", "n_routed_experts", "moe_num_experts")
+_EXPERTS_PER_TOKEN = ("num_experts_per_tok", "moe_topk", "moe_top_k", "top_k_experts", "moe_k")
+_WITHOUT_ATTENTION = ("linear_attention", "conv", "mlp", "moe")
+
+
+@dataclass(frozen=True)
+class Kind:
+    """Blocks that cost the same."""
+
+    indices: tuple[int, ...]
+    type: str
+    parameters: int
+    active_parameters: int
+    heads: int
+    """0 for a block with no softmax attention."""
+    attention_width: int
+    window: int | None
+    activation_width: int
+    """How many values one token leaves behind in the block's products, for the memory check."""
+
+    @property
+    def count(self) -> int:
+        return len(self.indices)
+
+    def forward_flops_per_token(self, sequence_length: int) -> int:
+        attended = min(sequence_length, self.window or sequence_length)
+        return forward_flops_per_token(self.active_parameters, self.attention_width, attended)
+
+
+@dataclass(frozen=True)
+class Anatomy:
+    model: Model
+    kinds: tuple[Kind, ...]
+    """In the order of their first block."""
+    outer_parameters: int
+    """Those outside the blocks that do arithmetic: the head and the last norm, but no look-up table."""
+    max_positions: int | None
+
+    def clamp(self, tokens: int, spare: int = 0) -> int:
+        return max(1, min(tokens, self.max_positions - spare)) if self.max_positions else tokens
+
+    def block_flops_per_token(self, sequence_length: int) -> float:
+        """Forward, through the average block."""
+        return self._flops_in_blocks(sequence_length) / self.model.layers
+
+    def model_flops_per_token(self, sequence_length: int) -> int:
+        """Forward, through the whole model."""
+        return self._flops_in_blocks(sequence_length) + forward_flops_per_token(self.outer_parameters, 0, 0)
+
+    def _flops_in_blocks(self, sequence_length: int) -> int:
+        return sum(kind.count * kind.forward_flops_per_token(sequence_length) for kind in self.kinds)
+
+
+def dissect(skeleton: Skeleton, name: str) -> Anatomy:
+    config = skeleton.config
+    cache_types, cache_options = get_layer_types_and_kwargs(config)
+    layer_types = getattr(config, "layer_types", None) or cache_types
+    groups: dict[Hashable, list[int]] = {}
+    for index, layer in enumerate(skeleton.layers):
+        key = (layer_types[index], cache_types[index], str(cache_options[index]), *_signature(layer))
+        groups.setdefault(key, []).append(index)
+    kinds = tuple(
+        _kind(skeleton, indices, layer_types[indices[0]], cache_options[indices[0]].get("sliding_window"), name)
+        for indices in groups.values()
+    )
+    parameters = sum(p.numel() for p in skeleton.model.parameters())
+    idle = sum(kind.count * (kind.parameters - kind.active_parameters) for kind in kinds)
+    model = Model(
+        name=name,
+        type=config.model_type,
+        layers=len(skeleton.layers),
+        hidden_size=config.hidden_size,
+        parameters=parameters,
+        active_parameters=parameters - idle,
+    )
+    outer = sum(
+        parameter.numel()
+        for module in outer_modules(skeleton)
+        if not isinstance(module, nn.Embedding)
+        for parameter in module.parameters(recurse=False)
+    )
+    positions = _first(config, ("max_position_embeddings", "max_seq_len"))
+    return Anatomy(model, kinds, outer, positions)
+
+
+def outer_modules(skeleton: Skeleton) -> list[nn.Module]:
+    """Every module that is not part of a block, parents first."""
+    inner = set(skeleton.layers.modules())
+    return [module for module in skeleton.model.modules() if module not in inner]
+
+
+def _signature(layer: nn.Module) -> Iterator[Hashable]:
+    """Classes, shapes and switches (such as "no rotary embedding here"). Most numbers differ at no cost."""
+    for path, module in layer.named_modules():
+        yield f"{path}: {type(module)}"
+        yield tuple(parameter.shape for parameter in module.parameters(recurse=False))
+        yield tuple((key, value) for key, value in vars(module).items() if _is_switch(key, value))
+
+
+def _is_switch(name: str, value: object) -> bool:
+    return isinstance(value, bool | str) or (isinstance(value, int) and (name.startswith("use_") or "window" in name))
+
+
+def _kind(skeleton: Skeleton, indices: list[int], layer_type: str, window: int | None, name: str) -> Kind:
+    config: Any = skeleton.config.per_layer_config[indices[0]]
+    routing = getattr(config, "ffn_config", None) or config
+    experts, routed_to = _first(routing, _EXPERT_COUNTS), _first(routing, _EXPERTS_PER_TOKEN)
+    total = active = width = 0
+    for path, parameter in skeleton.layers[indices[0]].named_parameters():
+        share, matrices = (1, 1), 1
+        stacked = parameter.dim() == 3 and parameter.shape[0] == experts and "conv" not in path
+        if stacked or "experts" in path.split("."):
+            if not experts or not routed_to:
+                raise unsupported(name, "its config does not say how many experts a token is routed to")
+            share, matrices = (min(routed_to, experts), experts), experts if stacked else 1
+        total += parameter.numel()
+        active += parameter.numel() * share[0] // share[1]
+        if parameter.dim() > 1:
+            width += matrices * sum(parameter.shape[-2:]) * share[0] // share[1]
+    heads = 0 if layer_type in _WITHOUT_ATTENTION else _first(config, ("num_attention_heads",)) or 0
+    return Kind(tuple(indices), layer_type, total, active, heads, _attention_width(config, heads), window, width)
+
+
+def _attention_width(config: Any, heads: int) -> int:
+    if not heads:
+        return 0
+    # With latent attention, head_dim is only the rotary part of a query, and values have a size of their own.
+    if nope := _first(config, ("qk_nope_head_dim",)):
+        query = nope + int(config.qk_rope_head_dim)
+    else:
+        query = _first(config, ("head_dim",)) or config.hidden_size // heads
+    return heads * (query + (_first(config, ("v_head_dim",)) or query)) // 2
+
+
+def _first(config: object, keys: tuple[str, ...]) -> int | None:
+    values = (getattr(config, key, None) for key in keys)
+    return next((value for value in values if type(value) is int and value > 0), None)

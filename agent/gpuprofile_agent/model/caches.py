@@ -1,0 +1,78 @@
+"""The cache behind a decode step: filled without paying for a prefill, and held at a fixed length."""
+
+import copy
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from transformers import cache_utils
+
+# Layers whose state is keys and values for each token, a state of fixed size, both, or nothing.
+_PLAIN_LAYERS = (
+    cache_utils.DynamicLayer,
+    cache_utils.DynamicSlidingWindowLayer,
+    cache_utils.LinearAttentionLayer,
+    cache_utils.LinearAttentionAndFullAttentionLayer,
+    cache_utils.LinearAttentionAndSlidingWindowAttentionLayer,
+    cache_utils.DummyLayer,
+)
+
+
+def can_pad(layer: object) -> bool:
+    return type(layer) in _PLAIN_LAYERS
+
+
+def pad(layer: Any, tokens: int) -> None:
+    """Add random keys and values, as if `tokens` more had passed. What attention costs depends only on how many."""
+    if _has_keys(layer):
+        shaped = [(*t.shape[:-2], tokens, t.shape[-1]) for t in (layer.keys, layer.values)]
+        layer.update(*(torch.randn(s, dtype=layer.keys.dtype, device=layer.keys.device) for s in shaped))
+    if isinstance(layer, cache_utils.LinearAttentionLayer):
+        layer.cumulative_length_linear.add_(tokens)
+
+
+def size_bytes(layer: Any, filled_tokens: int, context_tokens: int) -> int:
+    """What a layer that holds `filled_tokens` would take at `context_tokens`."""
+    states = [getattr(layer, name, None) for name in ("conv_states", "recurrent_states")]
+    fixed = sum(tensor.nbytes for tensor in _tensors(states))
+    growing = sum(tensor.nbytes for tensor in _tensors(vars(layer)) if tensor.dim()) - fixed
+    held = min(context_tokens, getattr(layer, "sliding_window", None) or context_tokens)
+    filled = layer.keys.shape[-2] if _has_keys(layer) else filled_tokens
+    return int(fixed + growing * held // filled)
+
+
+def rewinder(layer: object) -> Callable[[], None]:
+    """A cheap function that takes `layer` back to its present length.
+
+    An update replaces keys and values rather than writing into them, so keeping the old ones is enough.
+    A recurrent state is written in place and keeps drifting, which changes no shape and no cost.
+    """
+    state = vars(layer)
+    saved = {key: copy.copy(value) if isinstance(value, dict | list) else value for key, value in state.items()}
+    nested = [] if can_pad(layer) else [key for key, value in saved.items() if isinstance(value, dict | list)]
+
+    def rewind() -> None:
+        state.update(saved)
+        for key in nested:
+            state[key] = copy.copy(saved[key])
+
+    return rewind
+
+
+def restorer(layer: object) -> Callable[[], None]:
+    """A function that takes `layer` back to exactly its present state, once."""
+    shared = {id(t): t for t in (getattr(layer, "keys", None), getattr(layer, "values", None))}
+    saved = copy.deepcopy(vars(layer), shared)
+    return lambda: vars(layer).update(saved)
+
+
+def _has_keys(layer: object) -> bool:
+    return isinstance(layer, cache_utils.DynamicLayer) and layer.is_initialized
+
+
+def _tensors(value: object) -> Iterator[torch.Tensor]:
+    if isinstance(value, torch.Tensor):
+        yield value
+    elif isinstance(value, dict | list | tuple):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _tensors(item)

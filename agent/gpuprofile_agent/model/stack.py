@@ -1,0 +1,191 @@
+"""A model in which only the first block of each kind is real.
+
+The model's own forward pass prepares positions and masks, and calls its blocks. Recording those calls gives
+something to replay and time, with no code for any one architecture.
+"""
+
+import inspect
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from transformers import DynamicCache
+
+from gpuprofile_agent.model import caches
+from gpuprofile_agent.model.anatomy import Anatomy, Kind, outer_modules
+from gpuprofile_agent.model.skeleton import Skeleton, unsupported
+from gpuprofile_agent.model.weights import materialise, tensor_bytes
+from gpuprofile_api.problems import Problem, Reason
+
+# A look-up costs the same in a short table, which takes no memory to speak of.
+_EMBEDDING_ROWS = 256
+_SEED_TOKENS = 4
+_FILL_CHUNK_TOKENS = 64
+
+
+@dataclass(frozen=True)
+class Call:
+    """One block's call, as the model made it."""
+
+    kind: Kind
+    layer: nn.Module
+    hidden: Tensor
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+
+    def __call__(self, hidden: Tensor, layer: nn.Module | None = None) -> Tensor:
+        """Repeat it on other hidden states, and if given on a copy of the block."""
+        return _hidden_of((self.layer if layer is None else layer)(hidden, *self.args, **self.kwargs))
+
+
+class _Recorded(Exception):
+    """Ends a forward pass after its last real block."""
+
+
+class Stack:
+    """Allocates nothing until `materialise`. Takes the skeleton over."""
+
+    def __init__(self, skeleton: Skeleton, anatomy: Anatomy, device: torch.device) -> None:
+        self.skeleton, self.anatomy, self.device = skeleton, anatomy, device
+        self.blocks = {kind: skeleton.layers[kind.indices[0]] for kind in anatomy.kinds}
+        self._side_outputs: dict[Kind, tuple[Any, ...] | None] = {}
+        accepted = inspect.signature(skeleton.model.base_model.forward).parameters
+        self._cache_keyword = next((k for k in ("cache", "cache_params") if k in accepted), "past_key_values")
+
+        embedding = skeleton.embedding
+        self._rows = min(_EMBEDDING_ROWS, embedding.num_embeddings)
+        embedding.weight = nn.Parameter(embedding.weight[: self._rows], requires_grad=False)
+        embedding.padding_idx = None
+
+        self._head_modules = list(skeleton.head.modules())
+        self._modules = [module for module in outer_modules(skeleton) if module not in self._head_modules]
+        for kind, block in self.blocks.items():
+            self._modules += block.modules()
+            for index in kind.indices[1:]:
+                vars(skeleton.layers[index])["forward"] = partial(self._pass_through, kind)
+
+    @property
+    def weight_bytes(self) -> int:
+        return tensor_bytes(self._modules)
+
+    @property
+    def head_bytes(self) -> int:
+        return tensor_bytes(self._head_modules)
+
+    def materialise(self, pulse: Callable[[], None]) -> None:
+        materialise(self.skeleton, self._modules, self.device, pulse)
+
+    @torch.no_grad()
+    def record(self, batch_size: int, tokens: int, cache: DynamicCache | None = None) -> list[Call]:
+        """Run the model on random tokens, adding them to `cache`. Gives one call for each kind."""
+        calls: list[Call] = []
+
+        def forward(kind: Kind, block: nn.Module, *args: Any, **kwargs: Any) -> Any:
+            hidden = args[0] if args else kwargs.pop("hidden_states")
+            calls.append(Call(kind, block, hidden, args[1:], kwargs))
+            output = type(block).forward(block, hidden, *args[1:], **kwargs)
+            self._check_finite(_hidden_of(output))
+            self._side_outputs[kind] = None if isinstance(output, Tensor) else tuple(output[1:])
+            if len(calls) == len(self.blocks):
+                raise _Recorded
+            return output
+
+        with self._blocks_replaced(forward), suppress(_Recorded):
+            self._forward(self._tokens(batch_size, tokens), cache)
+            raise unsupported(self.anatomy.model.name, "its forward pass does not call each of its blocks")
+        return calls
+
+    def record_decode(self, batch_size: int, cache: DynamicCache) -> list[Call]:
+        """The calls of the next decode step. `cache` is left as it was."""
+        restorers = [caches.restorer(layer) for layer in self._own_layers(cache)]
+        calls = self.record(batch_size, 1, cache)
+        for restore in restorers:
+            restore()
+        return calls
+
+    def new_cache(self) -> DynamicCache:
+        cache = DynamicCache(config=self.skeleton.config)
+        for kind in self.blocks:  # the model may ask any layer of the cache about the past
+            for index in kind.indices:
+                cache.layers[index] = cache.layers[kind.indices[0]]
+        return cache
+
+    def filled_cache(self, batch_size: int, context_tokens: int, pulse: Callable[[], None]) -> DynamicCache:
+        cache = self.new_cache()
+        layers = self._own_layers(cache)
+        real_tokens = min(_SEED_TOKENS, context_tokens) if all(map(caches.can_pad, layers)) else context_tokens
+        for start in range(0, real_tokens, _FILL_CHUNK_TOKENS):
+            self.record(batch_size, min(_FILL_CHUNK_TOKENS, real_tokens - start), cache)
+            pulse()
+        if real_tokens < context_tokens:
+            for layer in layers:
+                caches.pad(layer, context_tokens - real_tokens)
+        return cache
+
+    def cache_bytes(self, context_tokens: int) -> dict[Kind, int]:
+        """What one block of each kind keeps for one sequence."""
+        cache = self.new_cache()
+        self.record(1, _SEED_TOKENS, cache)
+        sizes = [caches.size_bytes(layer, _SEED_TOKENS, context_tokens) for layer in self._own_layers(cache)]
+        if not any(sizes):  # decode would then be timed with no context at all
+            raise unsupported(self.anatomy.model.name, "it does not keep its past in transformers' cache")
+        return dict(zip(self.blocks, sizes, strict=True))
+
+    @contextmanager
+    def without_blocks(self, pulse: Callable[[], None]) -> Iterator[Callable[[int, int], Callable[[], object]]]:
+        """Yields a maker of steps through all but the blocks: embedding, positions, masks, last norm and head."""
+        self.record(1, 1)  # learns what each kind of block returns
+        keeps_last = "logits_to_keep" in inspect.signature(self.skeleton.model.forward).parameters
+        options = {"logits_to_keep": 1} if keeps_last else {}
+
+        def make_step(batch_size: int, tokens: int) -> Callable[[], object]:
+            return partial(self._forward, self._tokens(batch_size, tokens), self.new_cache(), **options)
+
+        try:
+            materialise(self.skeleton, self._head_modules, self.device, pulse)
+            with self._blocks_replaced(lambda kind, _, *args, **kwargs: self._pass_through(kind, *args, **kwargs)):
+                yield make_step
+        finally:
+            self.skeleton.head.to("meta")
+
+    def _own_layers(self, cache: DynamicCache) -> list[Any]:
+        return [cache.layers[kind.indices[0]] for kind in self.blocks]
+
+    def _tokens(self, batch_size: int, tokens: int) -> Tensor:
+        return torch.randint(self._rows, (batch_size, tokens), device=self.device)
+
+    def _forward(self, tokens: Tensor, cache: DynamicCache | None, **options: Any) -> Any:
+        options[self._cache_keyword] = cache
+        return self.skeleton.model(input_ids=tokens, use_cache=cache is not None, **options)
+
+    def _pass_through(self, kind: Kind, *args: Any, **kwargs: Any) -> Any:
+        hidden = args[0] if args else kwargs["hidden_states"]
+        side_outputs = self._side_outputs[kind]
+        return hidden if side_outputs is None else (hidden, *side_outputs)
+
+    @contextmanager
+    def _blocks_replaced(self, forward: Callable[..., Any]) -> Iterator[None]:
+        for kind, block in self.blocks.items():
+            vars(block)["forward"] = partial(forward, kind, block)
+        try:
+            yield
+        finally:
+            for block in self.blocks.values():
+                del vars(block)["forward"]
+
+    def _check_finite(self, hidden: Tensor) -> None:
+        if not hidden.is_meta and not hidden.isfinite().all():
+            raise Problem(
+                Reason.NON_FINITE_OUTPUT,
+                f"A block gave NaN or infinity in {hidden.dtype}, so its speed would mean nothing. "
+                "Try another dtype. If other devices pass with these settings, suspect this one.",
+            )
+
+
+def _hidden_of(output: Any) -> Tensor:
+    hidden: Tensor = output if isinstance(output, Tensor) else output[0]
+    return hidden

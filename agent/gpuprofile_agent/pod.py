@@ -1,0 +1,64 @@
+"""`gpuprofile-agent`: does the one step that the operator put in its environment."""
+
+import os
+import signal
+import sys
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from gpuprofile_agent import runner
+from gpuprofile_agent.jobs import MeasureNetwork, Stage
+from gpuprofile_api import handover
+from gpuprofile_api.configs import ModelConfig
+from gpuprofile_api.problems import Problem, Reason, explain
+from gpuprofile_api.result import Result
+
+
+def main() -> None:
+    if handover.TASK_VARIABLE not in os.environ:
+        sys.exit("The operator starts this in a pod. To measure this machine, use `gpuprofile run`.")
+    os.dup2(sys.stdout.fileno(), sys.stderr.fileno())  # a pod's log does not keep two streams in order
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # unwinding kills the workers
+    termination_log = Path(os.environ.get(handover.TERMINATION_LOG_VARIABLE, "/dev/termination-log"))
+    try:
+        line, digest = handover.result_line(_do(_read_task()))
+    except Problem as problem:
+        print(problem, flush=True)
+        termination_log.write_text(problem.cause.to_json(), encoding="utf-8")
+        sys.exit(1)
+    print(line, flush=True)
+    termination_log.write_text(digest, encoding="utf-8")
+
+
+def _read_task() -> handover.Task:
+    try:
+        return handover.Task.model_validate_json(os.environ[handover.TASK_VARIABLE])
+    except ValidationError as error:
+        raise Problem(
+            Reason.INVALID_SPEC,
+            f"The agent does not understand its task ({explain(error)}). "
+            "Set the chart's agent.image to the operator's release.",
+        ) from None
+
+
+def _do(task: handover.Task) -> Result:
+    if task.step == "network":
+        print(f"measuring the network to {task.peer_name}", flush=True)
+        return runner.measure_network(
+            MeasureNetwork(
+                settings_hash=task.settings_hash,
+                address=os.environ[handover.POD_IP_VARIABLE],
+                listener_address=task.listener_address,
+                port=handover.NETWORK_PORT,
+                session=task.session,
+                peer=task.peer_name,
+            )
+        )
+    model = ModelConfig(name=task.model_name, text=os.environ[handover.CONFIG_VARIABLE])
+    devices = runner.find_devices(task.spec, expected=task.gpus)
+    return runner.measure_devices(model, task.spec, devices, _log_progress)
+
+
+def _log_progress(device: str, stage: Stage) -> None:
+    print(f"{device}: {stage.title}", flush=True)

@@ -1,0 +1,134 @@
+"""The agent's entry points. All work is done in worker processes, so this one never loads torch or CUDA."""
+
+import time
+from collections.abc import Callable, Sequence
+from importlib.util import find_spec
+
+from gpuprofile_agent.jobs import FindGpus, Inspect, Job, MeasureDevice, MeasureNetwork, Note, Stage
+from gpuprofile_agent.supervisor import HANG_SECONDS, supervise
+from gpuprofile_api.configs import ModelConfig
+from gpuprofile_api.inspection import Inspection
+from gpuprofile_api.problems import Cause, Problem, Reason, is_fault, missing_extra
+from gpuprofile_api.result import Backend, Result, Skipped
+from gpuprofile_api.spec import MAX_DEVICES, Dtype, MeasurementSpec
+
+Progress = Callable[[str, Stage], None]
+"""Hears which stage a device, such as cuda:0, has reached."""
+
+
+def inspect(model: ModelConfig, sequence_length: int, dtype: Dtype) -> Inspection:
+    note = _ask(Inspect(model=model, sequence_length=sequence_length, dtype=dtype))
+    assert note.inspection
+    return note.inspection
+
+
+def find_devices(spec: MeasurementSpec, only: Backend | None = None, expected: int = 0) -> list[tuple[Backend, int]]:
+    """Every device that `spec` asks for. Fewer GPUs than `expected` is an error."""
+    if spec.device.type == "cpu":
+        return [("cpu", 0)]
+    gpus = _ask(FindGpus(only=only)).gpus
+    assert gpus
+    wanted = expected or (spec.device.count if isinstance(spec.device.count, int) else gpus.count)
+    if gpus.count < wanted:
+        raise Problem(
+            Reason.NO_GPU,
+            f"{wanted} GPUs were asked for and {gpus.count} found. Compare with nvidia-smi, or lower device.count. "
+            "Of several MIG slices a process sees only one.",
+        )
+    if expected and gpus.count > expected:
+        raise Problem(
+            Reason.UNSUPPORTED_DEVICE,
+            f"The pod holds {expected} GPUs but sees {gpus.count}, so it cannot tell its own from other jobs'. "
+            "Make the container runtime show a pod only its GPUs, or set device.count to all.",
+        )
+    return [(gpus.backend, index) for index in range(min(wanted, MAX_DEVICES))]
+
+
+def measure_devices(
+    model: ModelConfig,
+    spec: MeasurementSpec,
+    devices: Sequence[tuple[Backend, int]],
+    progress: Progress,
+    hang_seconds: float = HANG_SECONDS,
+) -> Result:
+    """Measure all devices at once, a process each. Raises when none gave a figure."""
+    start = time.monotonic()
+    empty = Result(settings_hash=spec.settings_hash(model.name, model.text))
+    jobs = [
+        MeasureDevice(model=model, spec=spec, backend=backend, index=index, so_far=empty) for backend, index in devices
+    ]
+    stages = [Stage(measurement="device", title="starting")] * len(jobs)
+
+    def listen(index: int, note: Note) -> Job | None:
+        job = jobs[index] = jobs[index].replace(so_far=note.result or jobs[index].so_far)
+        if note.stage:
+            stages[index] = note.stage
+            progress(_label(job), note.stage)
+        if not note.failure:
+            return None
+        stage = stages[index]
+        # A new worker carries on after a crash. After a hang it would only hang again, and hold up the others.
+        carry_on = note.failure.reason == Reason.WORKER_CRASHED and job.done < stage.number < stage.of
+        jobs[index] = _after_failure(job, stage, note.failure, carry_on)
+        return jobs[index] if carry_on else None
+
+    for job, stage in zip(jobs, stages, strict=True):
+        progress(_label(job), stage)
+    _require_agent_extra()
+    supervise(list(jobs), listen, hang_seconds)
+    return _merge([job.so_far for job in jobs], time.monotonic() - start)
+
+
+def measure_network(job: MeasureNetwork) -> Result:
+    start = time.monotonic()
+    result = _ask(job).result
+    assert result
+    return Result(**{**dict(result), "duration_seconds": time.monotonic() - start})
+
+
+def _label(job: MeasureDevice) -> str:
+    return f"{job.backend}:{job.index}"
+
+
+def _after_failure(job: MeasureDevice, stage: Stage, cause: Cause, carry_on: bool) -> MeasureDevice:
+    device = job.so_far.devices[0].uuid if job.so_far.devices else _label(job)
+    if not carry_on and 0 < stage.number < stage.of:
+        cause = cause.replace(message=f"{cause.message} The device's later measurements were not taken.")
+    skipped = Skipped(measurement=stage.measurement, device=device, **dict(cause))
+    return job.replace(so_far=job.so_far.replace(skipped=[*job.so_far.skipped, skipped]), done=stage.number)
+
+
+def _merge(parts: list[Result], seconds: float) -> Result:
+    skipped = [entry for part in parts for entry in part.skipped]
+    measured = [part for part in parts if part.has_device_figures]
+    if not measured:
+        cause = next((entry for entry in skipped if is_fault(entry.reason)), skipped[0])
+        raise Problem(cause.reason, cause.message)
+    if len({part.environment.dtype for part in measured if part.environment}) > 1:
+        raise Problem(
+            Reason.UNSUPPORTED_DTYPE,
+            "dtype auto means bfloat16 on some of these devices and float16 on others. Set dtype to float16.",
+        )
+    devices = [device for part in parts for device in part.devices]
+    return Result(**{**dict(measured[0]), "devices": devices, "skipped": skipped, "duration_seconds": seconds})
+
+
+def _ask(job: Job) -> Note:
+    """Run one job, and give its answer."""
+    _require_agent_extra()
+    answers: list[Note] = []
+
+    def listen(_: int, note: Note) -> None:
+        if note.failure:
+            raise Problem(note.failure.reason, note.failure.message)
+        if note.result or note.gpus or note.inspection:
+            answers.append(note)
+
+    supervise([job], listen)
+    return answers[-1]
+
+
+def _require_agent_extra() -> None:
+    for module in ("torch", "transformers", "psutil"):
+        if not find_spec(module):
+            raise missing_extra("agent", module)

@@ -1,0 +1,151 @@
+"""Runs jobs in worker processes: keeps their rounds in step, and kills one that hangs."""
+
+import os
+import selectors
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from gpuprofile_agent.jobs import Job, Note
+from gpuprofile_api.problems import Problem, Reason
+
+HANG_SECONDS = 120.0
+
+_WORKER_ENVIRONMENT = {
+    # Nothing from the Hub may run, kernels included.
+    "HF_HUB_OFFLINE": "1",
+    "USE_HUB_KERNELS": "NO",
+    "HF_TOKEN": "",
+    "TRANSFORMERS_VERBOSITY": "critical",
+    "TORCH_CPP_LOG_LEVEL": "FATAL",
+    "PYTHONWARNINGS": "ignore",
+    "PYTHONIOENCODING": "utf-8",
+}
+
+Listener = Callable[[int, Note], Job | None]
+"""Hears each note, with its job's index. To a job's last note it may answer with a job to take its place."""
+
+
+@dataclass
+class _Worker:
+    index: int
+    process: subprocess.Popen[bytes]
+    heard_at: float = field(default_factory=time.monotonic)
+    at_barrier: bool = False
+    unread: bytes = b""
+
+    def write(self, line: str) -> None:
+        assert self.process.stdin
+        with suppress(BrokenPipeError):  # its end is noticed on the reading side
+            self.process.stdin.write(line.encode() + b"\n")
+            self.process.stdin.flush()
+
+
+def supervise(jobs: Sequence[Job], listener: Listener, hang_seconds: float = HANG_SECONDS) -> None:
+    """Returns when every job has ended. Each one's last note is `finished`, however it ended."""
+    crew = _Crew(listener)
+    try:
+        for index, job in enumerate(jobs):
+            crew.start(index, job)
+        while crew.workers:
+            crew.read()
+            crew.end_silent(hang_seconds)
+            crew.open_barrier()
+    finally:
+        crew.close()
+
+
+class _Crew:
+    def __init__(self, listener: Listener) -> None:
+        self.workers: list[_Worker] = []
+        self._listener = listener
+        self._selector = selectors.DefaultSelector()
+
+    def start(self, index: int, job: Job) -> None:
+        process = subprocess.Popen(
+            [sys.executable, "-P", "-m", "gpuprofile_agent.worker"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env=os.environ | _WORKER_ENVIRONMENT,
+            process_group=0,  # Ctrl-C reaches only the parent, which ends its workers without their tracebacks
+        )
+        assert process.stdout
+        worker = _Worker(index, process)
+        self.workers.append(worker)
+        self._selector.register(process.stdout, selectors.EVENT_READ, worker)
+        worker.write(job.to_json())
+
+    def read(self) -> None:
+        for key, _ in self._selector.select(timeout=0.5):
+            worker: _Worker = key.data
+            data = os.read(key.fd, 2**16)
+            worker.heard_at = time.monotonic()
+            *lines, worker.unread = (worker.unread + data).split(b"\n")
+            for note in map(Note.model_validate_json, lines):
+                worker.at_barrier = note.at_barrier
+                if note.finished:
+                    self._end(worker, note)
+                else:
+                    self._listener(worker.index, note)
+            if not data:
+                self._end(worker, Note(failure=_crashed(worker.process).cause, finished=True))
+
+    def end_silent(self, hang_seconds: float) -> None:
+        for worker in list(self.workers):
+            if not worker.at_barrier and time.monotonic() - worker.heard_at > hang_seconds:
+                problem = Problem(
+                    Reason.WORKER_HUNG,
+                    f"The worker was silent for {hang_seconds:g} s and was killed. "
+                    "On a GPU, look for Xid errors in the node's kernel log.",
+                )
+                self._end(worker, Note(failure=problem.cause, finished=True))
+
+    def open_barrier(self) -> None:
+        """A worker that has ended no longer counts, so the others are never left waiting for it."""
+        if all(worker.at_barrier for worker in self.workers):
+            for worker in self.workers:
+                worker.at_barrier, worker.heard_at = False, time.monotonic()
+                worker.write("go")
+
+    def close(self) -> None:
+        self._kill(list(self.workers))
+        self._selector.close()
+
+    def _end(self, worker: _Worker, note: Note) -> None:
+        self._kill([worker])
+        if successor := self._listener(worker.index, note):
+            self.start(worker.index, successor)
+
+    def _kill(self, workers: list[_Worker]) -> None:
+        for worker in workers:
+            worker.process.kill()
+        deadline = time.monotonic() + 1  # a process that is stuck in a driver cannot be reaped
+        for worker in workers:
+            process = worker.process
+            assert process.stdin and process.stdout
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(max(0.0, deadline - time.monotonic()))
+            with suppress(KeyError):
+                self._selector.unregister(process.stdout)
+            with suppress(BrokenPipeError):
+                process.stdin.close()
+            process.stdout.close()
+            self.workers.remove(worker)
+
+
+def _crashed(process: subprocess.Popen[bytes]) -> Problem:
+    with suppress(subprocess.TimeoutExpired):
+        process.wait(5)
+    code = process.returncode
+    if code == -signal.SIGKILL:
+        return Problem(
+            Reason.WORKER_CRASHED,
+            "The worker was killed, most likely for lack of memory. Lower the lengths or the batch size, "
+            "or in a cluster raise the chart's agent.resources.",
+        )
+    how = f"on signal {-code} ({signal.strsignal(-code)})" if code and code < 0 else f"with exit code {code}"
+    return Problem(Reason.WORKER_CRASHED, f"The worker ended {how}. On a GPU, look for Xid errors in the kernel log.")

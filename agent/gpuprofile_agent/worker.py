@@ -1,0 +1,91 @@
+"""A worker process: takes one job on standard input, and answers on standard output."""
+
+import os
+import sys
+import threading
+import time
+import traceback
+from typing import TextIO
+
+from gpuprofile_agent.jobs import JOB, FindGpus, Gpus, Inspect, Job, MeasureDevice, Note
+from gpuprofile_api.problems import Cause, Problem, Reason
+
+DEBUG_VARIABLE = "GPUPROFILE_DEBUG"
+_PULSE_SECONDS = 1.0
+
+
+class Parent:
+    """The worker's line to its parent."""
+
+    def __init__(self, notes: TextIO) -> None:
+        self._notes = notes
+        self._released = threading.Semaphore(0)
+        self._last_note = 0.0
+        threading.Thread(target=self._listen, daemon=True).start()
+
+    def tell(self, note: Note) -> None:
+        print(note.to_json(), file=self._notes, flush=True)
+        self._last_note = time.monotonic()
+
+    def pulse(self) -> None:
+        if time.monotonic() - self._last_note > _PULSE_SECONDS:
+            self.tell(Note())
+
+    def barrier(self) -> None:
+        self.tell(Note(at_barrier=True))
+        self._released.acquire()
+
+    def _listen(self) -> None:
+        for _ in sys.stdin:
+            self._released.release()
+        os._exit(1)  # the parent is gone, and nobody else would free the device
+
+
+def cause_of(error: Exception) -> Cause:
+    """Any error, as something to show a user."""
+    if isinstance(error, Problem):
+        return error.cause
+    if os.environ.get(DEBUG_VARIABLE):
+        traceback.print_exception(error)
+    text = f"{type(error).__name__}: {str(error)[:500].strip().rstrip('.')}."
+    if isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError":
+        return Problem(Reason.INSUFFICIENT_MEMORY, f"Lower the lengths or the batch size. {text}").cause
+    return Problem(Reason.MEASUREMENT_FAILED, f"{text} Set {DEBUG_VARIABLE}=1 to see where it was raised.").cause
+
+
+def _do(job: Job, parent: Parent) -> None:
+    # Each job imports only what it needs: transformers alone takes seconds.
+    if isinstance(job, FindGpus):
+        from gpuprofile_agent.devices.backends import find_gpus
+
+        backend, count = find_gpus(job.only)
+        parent.tell(Note(gpus=Gpus(backend=backend, count=count)))
+    elif isinstance(job, Inspect):
+        from gpuprofile_agent.model.inspection import inspect_model
+
+        parent.tell(Note(inspection=inspect_model(job.model, job.sequence_length, job.dtype)))
+    elif isinstance(job, MeasureDevice):
+        from gpuprofile_agent.stages import measure_device
+
+        measure_device(job, parent)
+    else:
+        from gpuprofile_agent.measurements.network import measure_network
+
+        parent.tell(Note(result=measure_network(job, parent.pulse)))
+
+
+def main() -> None:
+    notes = os.fdopen(os.dup(sys.stdout.fileno()), "w", encoding="utf-8")
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # what libraries print must not mix with the notes
+    job = JOB.validate_json(sys.stdin.readline())
+    parent = Parent(notes)
+    try:
+        _do(job, parent)
+        parent.tell(Note(finished=True))
+    except Exception as error:
+        parent.tell(Note(failure=cause_of(error), finished=True))
+    os._exit(0)  # an orderly exit can hang in a driver
+
+
+if __name__ == "__main__":
+    main()

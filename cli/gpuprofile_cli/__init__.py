@@ -1,0 +1,1 @@
+"""The `gpuprofile` command."""

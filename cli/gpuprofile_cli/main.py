@@ -1,0 +1,146 @@
+"""The commands. Each imports what it needs when it runs, so that `--help` is quick."""
+
+import signal
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from gpuprofile_api import __version__
+
+app = typer.Typer(
+    help="Measures what a transformer model does on a GPU, from its config alone.",
+    epilog="Results go to stdout and progress to stderr. Exit 2 is bad input, 1 a failed measurement.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+class Output(StrEnum):
+    table = "table"
+    json = "json"
+
+
+class DeviceChoice(StrEnum):
+    gpu = "gpu"
+    cuda = "cuda"
+    mps = "mps"
+    cpu = "cpu"
+
+
+class DtypeChoice(StrEnum):
+    float32 = "float32"
+    bfloat16 = "bfloat16"
+    float16 = "float16"
+
+
+_MODEL_HELP = "A preset, a Hub name, a model's folder or a config file."
+_OutputOption = Annotated[Output, Option("--output", "-o", case_sensitive=False, help="How to print it.")]
+_RevisionOption = Annotated[str | None, Option(help="A branch, tag or commit of a Hub model.")]
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(__version__)
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    pass
+
+
+@app.command()
+def run(
+    model: Annotated[str | None, Argument(help=f"{_MODEL_HELP} Default: llama-3.1-8b.")] = None,
+    file: Annotated[Path | None, Option("--file", "-f", help="A GPUProfile. Flags override its spec.")] = None,
+    device: Annotated[DeviceChoice | None, Option(case_sensitive=False, help="Default: gpu, all of them.")] = None,
+    dtype: Annotated[str | None, Option(help="auto (the default), float32, bfloat16 or float16.")] = None,
+    revision: _RevisionOption = None,
+    batch_size: Annotated[list[int] | None, Option(help="A batch size to decode at. Repeat it for more.")] = None,
+    context_tokens: Annotated[int | None, Option(help="Tokens in the cache during decode.")] = None,
+    prefill_tokens: Annotated[int | None, Option(help="The prompt's length.")] = None,
+    sequence_length: Annotated[int | None, Option(help="The training step's length.")] = None,
+    block: Annotated[bool | None, Option(help="Whether to measure decode and prefill.")] = None,
+    training: Annotated[bool | None, Option(help="Whether to measure a training step.")] = None,
+    peak_tflops: Annotated[float | None, Option(help="The peak to take MFU against.")] = None,
+    output: _OutputOption = Output.table,
+) -> None:
+    """Measure this machine. Needs no cluster."""
+    from gpuprofile_api.problems import is_fault
+    from gpuprofile_cli import inputs, local, tables
+
+    overrides = {
+        "device.type": device and ("cpu" if device == DeviceChoice.cpu else "gpu"),
+        "device.peakTflops": peak_tflops,
+        "dtype": dtype,
+        "measurements.block.enabled": block,
+        "measurements.block.batchSizes": batch_size or None,
+        "measurements.block.contextTokens": context_tokens,
+        "measurements.block.prefillTokens": prefill_tokens,
+        "measurements.training.enabled": training,
+        "measurements.training.sequenceLength": sequence_length,
+    }
+    spec = inputs.load_spec(file, overrides)
+    result = local.measure_here(inputs.load_model(model, revision, spec.model), spec.measurement_spec(), device)
+    if output == Output.json:
+        print(result.to_json(indent=2))
+    else:
+        tables.print_result(result)
+    if any(is_fault(entry.reason) for entry in result.skipped):
+        raise typer.Exit(1)
+
+
+@app.command()
+def inspect(
+    model: Annotated[str, Argument(help=_MODEL_HELP)],
+    sequence_length: Annotated[int, Option(min=1, max=2**20, help="The length to count FLOPs at.")] = 2048,
+    dtype: Annotated[DtypeChoice, Option(case_sensitive=False, help="To count bytes in.")] = DtypeChoice.bfloat16,
+    revision: _RevisionOption = None,
+    output: _OutputOption = Output.table,
+) -> None:
+    """Show a model's parameters, FLOPs, kinds of block and memory. Measures nothing."""
+    from gpuprofile_agent import runner
+    from gpuprofile_api.spec import ModelSource
+    from gpuprofile_cli import inputs, tables
+
+    inspection = runner.inspect(inputs.load_model(model, revision, ModelSource()), sequence_length, dtype.value)
+    if output == Output.json:
+        print(inspection.to_json(indent=2))
+    else:
+        tables.print_inspection(inspection)
+
+
+@app.command()
+def presets() -> None:
+    """List the built-in models."""
+    from gpuprofile_api.presets import PRESETS
+
+    print("\n".join(PRESETS))
+
+
+@app.command()
+def crds() -> None:
+    """Print the CustomResourceDefinitions."""
+    from gpuprofile_api.crds import profile_crd, report_crd, to_yaml
+
+    print(to_yaml(profile_crd(), report_crd()), end="")
+
+
+def main() -> None:
+    from gpuprofile_api.problems import BAD_INPUT, Problem
+
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # unwinding kills the workers
+    try:
+        app()
+    except Problem as problem:
+        print(f"Error: {problem}", file=sys.stderr)
+        sys.exit(2 if problem.cause.reason in BAD_INPUT else 1)

@@ -1,0 +1,30 @@
+"""Progress on standard error: a bar for each device in a terminal, and plain lines elsewhere."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, SpinnerColumn, TaskID, TextColumn, TimeElapsedColumn
+
+from gpuprofile_agent import runner
+from gpuprofile_agent.jobs import Stage
+
+
+@contextmanager
+def show_progress() -> Iterator[runner.Progress]:
+    console = Console(stderr=True)
+    if not console.is_terminal:
+        yield lambda device, stage: console.out(f"{device}: {stage.title}", highlight=False)
+        return
+    columns = (SpinnerColumn(), BarColumn(20), TimeElapsedColumn(), TextColumn("{task.description}"))
+    # Drawing takes CPU time from what is being measured, so it is done rarely.
+    with Progress(*columns, console=console, transient=True, refresh_per_second=2) as bars:
+        tasks: dict[str, TaskID] = {}
+
+        def update(device: str, stage: Stage) -> None:
+            if device not in tasks:
+                tasks[device] = bars.add_task(device, total=1)
+            done = stage.number / (stage.of + 1)
+            bars.update(tasks[device], description=f"{device}: {stage.title}", completed=done)
+
+        yield update

@@ -1,0 +1,1845 @@
+{{- /* Written by `make generate`. Do not edit. */ -}}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: gpuprofiles.gpuprofile.dev
+  annotations:
+    helm.sh/resource-policy: keep
+spec:
+  group: gpuprofile.dev
+  scope: Cluster
+  names:
+    kind: GPUProfile
+    plural: gpuprofiles
+    singular: gpuprofile
+    shortNames:
+    - gpup
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: Model
+      type: string
+      jsonPath: .status.model.name
+      priority: 0
+    - name: Nodes
+      type: integer
+      jsonPath: .status.nodeCounts.selected
+      priority: 0
+    - name: Current
+      type: integer
+      jsonPath: .status.nodeCounts.current
+      priority: 0
+    - name: Running
+      type: integer
+      jsonPath: .status.nodeCounts.running
+      priority: 0
+    - name: Waiting
+      type: integer
+      jsonPath: .status.nodeCounts.waiting
+      priority: 0
+    - name: Failed
+      type: integer
+      jsonPath: .status.nodeCounts.failed
+      priority: 0
+    - name: Ready
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].status
+      priority: 0
+    - name: Reason
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      priority: 0
+    - name: Message
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].message
+      priority: 1
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+      priority: 0
+    schema:
+      openAPIV3Schema:
+        type: object
+        description: Asks for a model to be measured on a set of nodes.
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: What to measure, where and when. An empty spec is complete, and needs no internet.
+            properties:
+              dtype:
+                default: auto
+                description: auto is bfloat16 where the device has it natively; else float16 on a GPU and float32
+                  on a CPU.
+                enum:
+                - auto
+                - float32
+                - bfloat16
+                - float16
+                type: string
+              device:
+                description: What to measure on each node.
+                properties:
+                  type:
+                    default: gpu
+                    description: With cpu, the node is one device. A gpu profile never falls back to the CPU.
+                    enum:
+                    - gpu
+                    - cpu
+                    type: string
+                  resourceName:
+                    default: nvidia.com/gpu
+                    description: The extended resource that GPUs are requested by.
+                    maxLength: 317
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                    type: string
+                  count:
+                    default: free
+                    description: 'How many GPUs to take: free (whichever are idle), all (wait until all are idle)
+                      or a number.'
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: must be free, all or a number from 1 to 64
+                      rule: 'type(self) == int ? (self >= 1 && self <= 64) : self.matches(''^(free|all)$'')'
+                  peakTflops:
+                    maximum: 1000000.0
+                    minimum: 0.001
+                    type: number
+                    description: The dense peak that MFU is taken against, in place of the built-in table.
+                type: object
+                default:
+                  type: gpu
+                  resourceName: nvidia.com/gpu
+                  count: free
+              measurements:
+                description: What to measure.
+                properties:
+                  block:
+                    description: Decode and prefill through one block of each kind, and the whole-model estimate.
+                    properties:
+                      enabled:
+                        default: true
+                        description: Whether to take this measurement.
+                        type: boolean
+                      prefillTokens:
+                        default: 1024
+                        description: The prompt's length. Clamped to the model's positions, and on a slow device
+                          to the time budget.
+                        maximum: 1048576
+                        minimum: 1
+                        type: integer
+                      contextTokens:
+                        default: 1024
+                        description: Tokens in the cache during decode. Clamped to the model's positions.
+                        maximum: 1048576
+                        minimum: 1
+                        type: integer
+                      batchSizes:
+                        default:
+                        - 1
+                        description: The batch sizes to decode at. The first one gives the headline figure.
+                        items:
+                          maximum: 4096
+                          minimum: 1
+                          type: integer
+                        maxItems: 8
+                        minItems: 1
+                        type: array
+                        x-kubernetes-validations:
+                        - message: must not repeat a size
+                          rule: self.all(a, self.exists_one(b, a == b))
+                    type: object
+                    default:
+                      enabled: true
+                      prefillTokens: 1024
+                      contextTokens: 1024
+                      batchSizes:
+                      - 1
+                  training:
+                    description: Forward and backward through one block of each kind, for MFU.
+                    properties:
+                      enabled:
+                        default: true
+                        description: Whether to take this measurement.
+                        type: boolean
+                      sequenceLength:
+                        default: 2048
+                        description: Clamped to the model's positions, and on a slow device to the time budget.
+                        maximum: 1048576
+                        minimum: 1
+                        type: integer
+                      batchSize:
+                        default: 1
+                        description: Sequences in a step.
+                        maximum: 4096
+                        minimum: 1
+                        type: integer
+                    type: object
+                    default:
+                      enabled: true
+                      sequenceLength: 2048
+                      batchSize: 1
+                  network:
+                    description: Bandwidth and round trip to another selected node of the same zone.
+                    properties:
+                      enabled:
+                        default: true
+                        description: Whether to take this measurement.
+                        type: boolean
+                      backend:
+                        default: gloo
+                        description: The torch.distributed backend. gloo measures the pod network, and holds no
+                          GPU.
+                        type: string
+                        enum:
+                        - gloo
+                    type: object
+                    default:
+                      enabled: true
+                      backend: gloo
+                type: object
+                default:
+                  block:
+                    enabled: true
+                    prefillTokens: 1024
+                    contextTokens: 1024
+                    batchSizes:
+                    - 1
+                  training:
+                    enabled: true
+                    sequenceLength: 2048
+                    batchSize: 1
+                  network:
+                    enabled: true
+                    backend: gloo
+                x-kubernetes-validations:
+                - message: enable at least one measurement
+                  rule: self.block.enabled || self.training.enabled || self.network.enabled
+              pipeline:
+                description: How to derive the throughput of a node that serves some blocks of a pipeline.
+                properties:
+                  blocks:
+                    maximum: 1024
+                    minimum: 1
+                    type: integer
+                    description: How many blocks the node serves, up to the model's layers. By default, as many
+                      as fit one device.
+                  viaRelay:
+                    default: false
+                    description: Whether the node is reached through a relay.
+                    type: boolean
+                  relayPenalty:
+                    default: 0.2
+                    description: The share of the network rate that is left behind a relay.
+                    maximum: 1
+                    minimum: 0.001
+                    type: number
+                type: object
+                default:
+                  viaRelay: false
+                  relayPenalty: 0.2
+              model:
+                description: The model to measure. Only its config is used, never its weights or code.
+                properties:
+                  preset:
+                    enum:
+                    - gpt2
+                    - llama-3.2-1b
+                    - llama-3.1-8b
+                    - llama-3.1-70b
+                    - llama-3.1-405b
+                    - mistral-7b
+                    - mixtral-8x7b
+                    - qwen3-8b
+                    - qwen3-30b-a3b
+                    - gemma-3-27b
+                    - gpt-oss-20b
+                    - deepseek-v3
+                    type: string
+                    description: A built-in model. With no preset, name or config, it is llama-3.1-8b.
+                  name:
+                    maxLength: 193
+                    pattern: ^([A-Za-z0-9_][-A-Za-z0-9_.]{0,95}/)?[A-Za-z0-9_][-A-Za-z0-9_.]{0,95}$
+                    type: string
+                    description: A model on the Hugging Face Hub, as owner/model. Its config is fetched once and
+                      pinned in the status.
+                  revision:
+                    maxLength: 200
+                    pattern: ^[A-Za-z0-9_][-A-Za-z0-9_./]*$
+                    type: string
+                    description: A branch, tag or commit of the Hub model.
+                  tokenSecretRef:
+                    description: A token for a private or gated Hub model. Only the operator reads it.
+                    properties:
+                      name:
+                        description: The Secret. It must be listed in the chart's hub.tokenSecrets.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                        type: string
+                      key:
+                        default: token
+                        description: The key that holds the token.
+                        maxLength: 253
+                        pattern: ^[-._a-zA-Z0-9]+$
+                        type: string
+                    required:
+                    - name
+                    type: object
+                  config:
+                    type: object
+                    description: The contents of a config.json.
+                    x-kubernetes-preserve-unknown-fields: true
+                type: object
+                default: {}
+                x-kubernetes-validations:
+                - message: give only one of preset, name and config
+                  rule: '[has(self.preset), has(self.name), has(self.config)].filter(given, given).size() <= 1'
+                - message: revision and tokenSecretRef need a name
+                  rule: has(self.name) || !(has(self.revision) || has(self.tokenSecretRef))
+              nodes:
+                description: Which nodes to measure.
+                properties:
+                  selector:
+                    description: A label selector. An empty one selects every node that has the device.
+                    properties:
+                      matchLabels:
+                        additionalProperties:
+                          maxLength: 63
+                          pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
+                          type: string
+                        maxProperties: 64
+                        type: object
+                        description: Labels that a node must have.
+                      matchExpressions:
+                        items:
+                          description: A condition on one label.
+                          properties:
+                            key:
+                              description: The label.
+                              maxLength: 317
+                              pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                              type: string
+                            operator:
+                              description: How it is tested.
+                              enum:
+                              - In
+                              - NotIn
+                              - Exists
+                              - DoesNotExist
+                              type: string
+                            values:
+                              items:
+                                maxLength: 63
+                                pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
+                                type: string
+                              maxItems: 5000
+                              type: array
+                              description: For In and NotIn.
+                          required:
+                          - key
+                          - operator
+                          type: object
+                          x-kubernetes-validations:
+                          - message: values must be given for In and NotIn, and only for them
+                            rule: (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
+                              0)
+                        maxItems: 64
+                        type: array
+                        description: Conditions that a node's labels must meet.
+                    type: object
+                    default: {}
+                  tolerations:
+                    default: []
+                    description: Added to the toleration of the GPU taint. Tolerate node.kubernetes.io/unschedulable
+                      to measure cordoned nodes.
+                    items:
+                      description: As in a pod.
+                      properties:
+                        key:
+                          maxLength: 317
+                          pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                          type: string
+                          description: The taint's key. Without one, every taint matches.
+                        operator:
+                          default: Equal
+                          description: Whether the taint's value must match too.
+                          enum:
+                          - Equal
+                          - Exists
+                          type: string
+                        value:
+                          maxLength: 63
+                          pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
+                          type: string
+                          description: The taint's value, for Equal.
+                        effect:
+                          enum:
+                          - NoSchedule
+                          - PreferNoSchedule
+                          - NoExecute
+                          type: string
+                          description: The taint's effect. Without one, every effect matches.
+                      type: object
+                      x-kubernetes-validations:
+                      - message: operator must be Exists when there is no key
+                        rule: has(self.key) || self.operator == 'Exists'
+                      - message: value must be empty when operator is Exists
+                        rule: self.operator != 'Exists' || !has(self.value) || size(self.value) == 0
+                    maxItems: 64
+                    type: array
+                type: object
+                default:
+                  selector: {}
+                  tolerations: []
+              schedule:
+                description: When to measure. Changing it measures nothing again.
+                properties:
+                  every:
+                    default: 24h
+                    description: How long after a run the next one starts, such as 90m, 24h or 7d. With never, a
+                      node is measured once.
+                    maxLength: 24
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be never, or a duration of at least 1m such as 90m, 24h or 7d
+                      rule: self == 'never' || size(self) > 0 && self.matches('^([1-9][0-9]{0,3}d|([0-9]{1,5}h)?([0-9]{1,6}m)?([0-9]{1,7}s)?)$')
+                        && (self.endsWith('d') || duration(self) >= duration('1m'))
+                  maxConcurrent:
+                    default: 10%
+                    description: 'How many steps run at once: a number, or a share of the selected nodes that is
+                      at least 1.'
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: must be a number from 1 to 10000, or 1% to 100%
+                      rule: 'type(self) == int ? (self >= 1 && self <= 10000) : self.matches(''^((100|[1-9][0-9]?)%)$'')'
+                  timeout:
+                    default: 15m
+                    description: How long one attempt at a step may take, the image pull included.
+                    maxLength: 24
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration of at least 5s such as 90s or 15m
+                      rule: size(self) > 0 && self.matches('^([1-9][0-9]{0,3}d|([0-9]{1,5}h)?([0-9]{1,6}m)?([0-9]{1,7}s)?)$')
+                        && (self.endsWith('d') || duration(self) >= duration('5s'))
+                type: object
+                default:
+                  every: 24h
+                  maxConcurrent: 10%
+                  timeout: 15m
+              suspend:
+                default: false
+                description: Withdraws running agents and starts none. Results stay.
+                type: boolean
+            type: object
+            default: {}
+          status:
+            description: Bounded at any size of fleet. The reports hold the rest.
+            properties:
+              observedGeneration:
+                maximum: 9007199254740992
+                minimum: 0
+                type: integer
+                description: The generation of the spec that this describes.
+              conditions:
+                description: 'Ready: every selected node has a current result. Progressing: runs are under way or
+                  queued.'
+                items:
+                  description: As elsewhere in Kubernetes.
+                  properties:
+                    reason:
+                      description: A code, listed on the failure modes page.
+                      maxLength: 64
+                      pattern: ^[A-Z][A-Za-z0-9]*$
+                      type: string
+                    message:
+                      description: What happened, and what to do next.
+                      maxLength: 1024
+                      type: string
+                    type:
+                      description: What it is about.
+                      maxLength: 253
+                      type: string
+                    status:
+                      description: Whether it holds.
+                      enum:
+                      - 'True'
+                      - 'False'
+                      - Unknown
+                      type: string
+                    lastTransitionTime:
+                      description: When the status last flipped.
+                      format: date-time
+                      type: string
+                    observedGeneration:
+                      maximum: 9007199254740992
+                      minimum: 0
+                      type: integer
+                      description: The generation of the resource that it was decided for.
+                  required:
+                  - reason
+                  - message
+                  - type
+                  - status
+                  - lastTransitionTime
+                  type: object
+                maxItems: 16
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              model:
+                description: The model that is measured.
+                properties:
+                  name:
+                    description: The preset, the Hub name, or else the type.
+                    maxLength: 253
+                    type: string
+                  revision:
+                    maxLength: 253
+                    type: string
+                    description: The Hub revision that was asked for.
+                  commit:
+                    maxLength: 253
+                    type: string
+                    description: The Hub commit that the config came from.
+                  config:
+                    maxLength: 60000
+                    type: string
+                    description: The config fetched from the Hub, as JSON.
+                  failure:
+                    description: Why the config could not be fetched.
+                    properties:
+                      reason:
+                        description: A code, listed on the failure modes page.
+                        maxLength: 64
+                        pattern: ^[A-Z][A-Za-z0-9]*$
+                        type: string
+                      message:
+                        description: What happened, and what to do next.
+                        maxLength: 1024
+                        type: string
+                      time:
+                        description: When it was last tried.
+                        format: date-time
+                        type: string
+                      attempts:
+                        description: How often it was tried.
+                        maximum: 9007199254740992
+                        minimum: 1
+                        type: integer
+                      requestHash:
+                        description: Of the profile's generation and rerun annotation. A change of either tries
+                          again.
+                        maxLength: 253
+                        type: string
+                    required:
+                    - reason
+                    - message
+                    - time
+                    - attempts
+                    - requestHash
+                    type: object
+                required:
+                - name
+                type: object
+              settingsHash:
+                maxLength: 253
+                type: string
+                description: What a current result's settingsHash is.
+              nodeCounts:
+                description: Selected nodes by the phase of their report.
+                properties:
+                  selected:
+                    description: All of them.
+                    maximum: 9007199254740992
+                    minimum: 0
+                    type: integer
+                  current:
+                    description: Those with a current result, in any phase.
+                    maximum: 9007199254740992
+                    minimum: 0
+                    type: integer
+                  pending:
+                    description: Queued.
+                    maximum: 9007199254740992
+                    minimum: 0
+                    type: integer
+                  waiting:
+                    description: Busy, cordoned, not ready, or between retries.
+                    maximum: 9007199254740992
+                    minimum: 0
+                    type: integer
+                  running:
+                    description: Being measured.
+                    maximum: 9007199254740992
+                    minimum: 0
+                    type: integer
+                  succeeded:
+                    description: Their latest run succeeded.
+                    maximum: 9007199254740992
+                    minimum: 0
+                    type: integer
+                  failed:
+                    description: Their latest run failed.
+                    maximum: 9007199254740992
+                    minimum: 0
+                    type: integer
+                type: object
+              deviceModels:
+                description: The most common models of device.
+                items:
+                  description: The figures of like devices.
+                  properties:
+                    name:
+                      description: The model of the device.
+                      maxLength: 253
+                      type: string
+                    devices:
+                      description: How many were measured.
+                      maximum: 9007199254740992
+                      minimum: 1
+                      type: integer
+                    fits:
+                      type: boolean
+                      description: Whether the model fits each of them.
+                    decodeTokensPerSecond:
+                      description: The whole-model estimate at the first batch size.
+                      properties:
+                        min:
+                          description: The lowest.
+                          exclusiveMinimum: true
+                          maximum: 1.0e+21
+                          type: number
+                          minimum: 0
+                        median:
+                          description: The median.
+                          exclusiveMinimum: true
+                          maximum: 1.0e+21
+                          type: number
+                          minimum: 0
+                        max:
+                          description: The highest.
+                          exclusiveMinimum: true
+                          maximum: 1.0e+21
+                          type: number
+                          minimum: 0
+                      required:
+                      - min
+                      - median
+                      - max
+                      type: object
+                    prefillTokensPerSecond:
+                      description: The whole-model estimate.
+                      properties:
+                        min:
+                          description: The lowest.
+                          exclusiveMinimum: true
+                          maximum: 1.0e+21
+                          type: number
+                          minimum: 0
+                        median:
+                          description: The median.
+                          exclusiveMinimum: true
+                          maximum: 1.0e+21
+                          type: number
+                          minimum: 0
+                        max:
+                          description: The highest.
+                          exclusiveMinimum: true
+                          maximum: 1.0e+21
+                          type: number
+                          minimum: 0
+                      required:
+                      - min
+                      - median
+                      - max
+                      type: object
+                    trainingMfu:
+                      description: As a ratio.
+                      properties:
+                        min:
+                          description: The lowest.
+                          exclusiveMinimum: true
+                          maximum: 1.0e+21
+                          type: number
+                          minimum: 0
+                        median:
+                          description: The median.
+                          exclusiveMinimum: true
+                          maximum: 1.0e+21
+                          type: number
+                          minimum: 0
+                        max:
+                          description: The highest.
+                          exclusiveMinimum: true
+                          maximum: 1.0e+21
+                          type: number
+                          minimum: 0
+                      required:
+                      - min
+                      - median
+                      - max
+                      type: object
+                    peakSource:
+                      enum:
+                      - datasheet
+                      - override
+                      - measured
+                      type: string
+                      description: What trainingMfu is taken against.
+                  required:
+                  - name
+                  - devices
+                  type: object
+                maxItems: 32
+                type: array
+              nodes:
+                description: 'Up to 50 nodes, worst first: failed ones, then the slowest, then those with no figures
+                  yet.'
+                items:
+                  description: One node.
+                  properties:
+                    deviceName:
+                      maxLength: 253
+                      type: string
+                      description: The model of its devices.
+                    devicesMeasured:
+                      maximum: 9007199254740992
+                      minimum: 0
+                      type: integer
+                      description: How many devices gave figures.
+                    decodeTokensPerSecond:
+                      exclusiveMinimum: true
+                      maximum: 1.0e+21
+                      type: number
+                      description: The whole-model estimate at the first batch size. See fits.
+                      minimum: 0
+                    prefillTokensPerSecond:
+                      exclusiveMinimum: true
+                      maximum: 1.0e+21
+                      type: number
+                      description: The whole-model estimate. See fits.
+                      minimum: 0
+                    timing:
+                      enum:
+                      - graph
+                      - eager
+                      type: string
+                      description: How decode was timed. Compare only like with like.
+                    pipelineTokensPerSecond:
+                      exclusiveMinimum: true
+                      maximum: 1.0e+21
+                      type: number
+                      description: As one server of a pipeline.
+                      minimum: 0
+                    trainingMfu:
+                      exclusiveMinimum: true
+                      maximum: 1.0e+21
+                      type: number
+                      description: As a ratio.
+                      minimum: 0
+                    peakSource:
+                      enum:
+                      - datasheet
+                      - override
+                      - measured
+                      type: string
+                      description: What trainingMfu is taken against.
+                    networkBytesPerSecond:
+                      exclusiveMinimum: true
+                      maximum: 1.0e+21
+                      type: number
+                      description: The slower direction.
+                      minimum: 0
+                    fits:
+                      type: boolean
+                      description: Whether the model fits one device.
+                    minDevices:
+                      maximum: 9007199254740992
+                      minimum: 1
+                      type: integer
+                      description: The fewest such devices that hold the model.
+                    measuredAt:
+                      format: date-time
+                      type: string
+                      description: When the oldest of these figures was measured.
+                    name:
+                      description: The node.
+                      maxLength: 253
+                      type: string
+                    phase:
+                      description: Of its report.
+                      enum:
+                      - Pending
+                      - Waiting
+                      - Running
+                      - Succeeded
+                      - Failed
+                      type: string
+                    reason:
+                      maxLength: 64
+                      pattern: ^[A-Z][A-Za-z0-9]*$
+                      type: string
+                      description: Why it is in this phase.
+                  required:
+                  - name
+                  - phase
+                  type: object
+                maxItems: 50
+                type: array
+            type: object
+        x-kubernetes-validations:
+        - rule: size(self.metadata.name) <= 63 && !self.metadata.name.contains('.')
+          message: 'metadata.name must have at most 63 characters and no dot: it prefixes node labels'
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: gpureports.gpuprofile.dev
+  annotations:
+    helm.sh/resource-policy: keep
+spec:
+  group: gpuprofile.dev
+  scope: Cluster
+  names:
+    kind: GPUReport
+    plural: gpureports
+    singular: gpureport
+    shortNames:
+    - gpur
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: Phase
+      type: string
+      jsonPath: .status.phase
+      priority: 0
+    - name: Reason
+      type: string
+      jsonPath: .status.reason
+      priority: 0
+    - name: Device
+      type: string
+      jsonPath: .status.figures.deviceName
+      priority: 0
+    - name: Decode-tok/s
+      type: number
+      jsonPath: .status.figures.decodeTokensPerSecond
+      priority: 0
+    - name: Prefill-tok/s
+      type: number
+      jsonPath: .status.figures.prefillTokensPerSecond
+      priority: 0
+    - name: Fits
+      type: boolean
+      jsonPath: .status.figures.fits
+      priority: 0
+    - name: MFU
+      type: number
+      jsonPath: .status.figures.trainingMfu
+      priority: 0
+    - name: Peak
+      type: string
+      jsonPath: .status.figures.peakSource
+      priority: 0
+    - name: Measured
+      type: date
+      jsonPath: .status.figures.measuredAt
+      priority: 0
+    - name: Network-B/s
+      type: integer
+      jsonPath: .status.figures.networkBytesPerSecond
+      priority: 1
+    - name: Node
+      type: string
+      jsonPath: .spec.nodeName
+      priority: 1
+    - name: Message
+      type: string
+      jsonPath: .status.message
+      priority: 1
+    schema:
+      openAPIV3Schema:
+        type: object
+        description: What one GPUProfile measured on one node. The operator creates it.
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: Whose report this is.
+            properties:
+              profile:
+                description: The GPUProfile.
+                maxLength: 253
+                type: string
+              nodeName:
+                description: The node.
+                maxLength: 253
+                type: string
+            required:
+            - profile
+            - nodeName
+            type: object
+            x-kubernetes-validations:
+            - rule: self == oldSelf
+              message: the spec of a report cannot change
+          status:
+            description: Only the operator writes it.
+            properties:
+              phase:
+                enum:
+                - Pending
+                - Waiting
+                - Running
+                - Succeeded
+                - Failed
+                type: string
+                description: 'Pending: queued. Waiting: the node is busy, or a retry is not yet due. Running. Succeeded.
+                  Failed.'
+              reason:
+                maxLength: 64
+                pattern: ^[A-Z][A-Za-z0-9]*$
+                type: string
+                description: Why it is in this phase.
+              message:
+                maxLength: 1024
+                type: string
+                description: The same in words, with what to do next.
+              conditions:
+                description: 'Ready: the node has a current result.'
+                items:
+                  description: As elsewhere in Kubernetes.
+                  properties:
+                    reason:
+                      description: A code, listed on the failure modes page.
+                      maxLength: 64
+                      pattern: ^[A-Z][A-Za-z0-9]*$
+                      type: string
+                    message:
+                      description: What happened, and what to do next.
+                      maxLength: 1024
+                      type: string
+                    type:
+                      description: What it is about.
+                      maxLength: 253
+                      type: string
+                    status:
+                      description: Whether it holds.
+                      enum:
+                      - 'True'
+                      - 'False'
+                      - Unknown
+                      type: string
+                    lastTransitionTime:
+                      description: When the status last flipped.
+                      format: date-time
+                      type: string
+                    observedGeneration:
+                      maximum: 9007199254740992
+                      minimum: 0
+                      type: integer
+                      description: The generation of the resource that it was decided for.
+                  required:
+                  - reason
+                  - message
+                  - type
+                  - status
+                  - lastTransitionTime
+                  type: object
+                maxItems: 16
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              figures:
+                description: The headline figures that are published for the node now.
+                properties:
+                  deviceName:
+                    maxLength: 253
+                    type: string
+                    description: The model of its devices.
+                  devicesMeasured:
+                    maximum: 9007199254740992
+                    minimum: 0
+                    type: integer
+                    description: How many devices gave figures.
+                  decodeTokensPerSecond:
+                    exclusiveMinimum: true
+                    maximum: 1.0e+21
+                    type: number
+                    description: The whole-model estimate at the first batch size. See fits.
+                    minimum: 0
+                  prefillTokensPerSecond:
+                    exclusiveMinimum: true
+                    maximum: 1.0e+21
+                    type: number
+                    description: The whole-model estimate. See fits.
+                    minimum: 0
+                  timing:
+                    enum:
+                    - graph
+                    - eager
+                    type: string
+                    description: How decode was timed. Compare only like with like.
+                  pipelineTokensPerSecond:
+                    exclusiveMinimum: true
+                    maximum: 1.0e+21
+                    type: number
+                    description: As one server of a pipeline.
+                    minimum: 0
+                  trainingMfu:
+                    exclusiveMinimum: true
+                    maximum: 1.0e+21
+                    type: number
+                    description: As a ratio.
+                    minimum: 0
+                  peakSource:
+                    enum:
+                    - datasheet
+                    - override
+                    - measured
+                    type: string
+                    description: What trainingMfu is taken against.
+                  networkBytesPerSecond:
+                    exclusiveMinimum: true
+                    maximum: 1.0e+21
+                    type: number
+                    description: The slower direction.
+                    minimum: 0
+                  fits:
+                    type: boolean
+                    description: Whether the model fits one device.
+                  minDevices:
+                    maximum: 9007199254740992
+                    minimum: 1
+                    type: integer
+                    description: The fewest such devices that hold the model.
+                  measuredAt:
+                    format: date-time
+                    type: string
+                    description: When the oldest of these figures was measured.
+                type: object
+              run:
+                description: 'The latest run: all that a restarted operator needs to carry on.'
+                properties:
+                  number:
+                    description: Counts this report's runs.
+                    maximum: 9007199254740992
+                    minimum: 1
+                    type: integer
+                  trigger:
+                    description: Why it started.
+                    maxLength: 64
+                    pattern: ^[A-Z][A-Za-z0-9]*$
+                    type: string
+                  basis:
+                    description: What a run holds for. A new value of any of these starts another run.
+                    properties:
+                      settingsHash:
+                        description: Of the model's config and the measurement settings.
+                        maxLength: 253
+                        type: string
+                      nodeUid:
+                        description: Changes when the node is replaced.
+                        maxLength: 253
+                        type: string
+                      bootId:
+                        maxLength: 253
+                        type: string
+                        description: Changes when the node reboots.
+                      driver:
+                        maxLength: 253
+                        type: string
+                        description: The node's driver label.
+                      profileRerun:
+                        maxLength: 253
+                        type: string
+                        description: A hash of the profile's rerun annotation.
+                      reportRerun:
+                        maxLength: 253
+                        type: string
+                        description: A hash of the report's rerun annotation.
+                    required:
+                    - settingsHash
+                    - nodeUid
+                    type: object
+                  agentHash:
+                    description: Of the chart's agent values. A failed run is repeated when they change.
+                    maxLength: 253
+                    type: string
+                  startedAt:
+                    description: When it became due.
+                    format: date-time
+                    type: string
+                  step:
+                    description: The step that it is at, or ended at.
+                    enum:
+                    - compute
+                    - network
+                    type: string
+                  attempts:
+                    description: How often this step was started.
+                    maximum: 9007199254740992
+                    minimum: 0
+                    type: integer
+                  failures:
+                    description: How often this step failed.
+                    maximum: 9007199254740992
+                    minimum: 0
+                    type: integer
+                  attempt:
+                    description: The pods that a step has reserved. They are created only once this is stored.
+                    properties:
+                      startedAt:
+                        description: The timeout counts from here.
+                        format: date-time
+                        type: string
+                      pod:
+                        description: The pod on this node.
+                        maxLength: 253
+                        type: string
+                      gpus:
+                        description: How many GPUs it requests.
+                        maximum: 9007199254740992
+                        minimum: 0
+                        type: integer
+                      peer:
+                        description: The other end of a network step.
+                        properties:
+                          nodeName:
+                            description: Its node.
+                            maxLength: 253
+                            type: string
+                          pod:
+                            description: The listening pod there.
+                            maxLength: 253
+                            type: string
+                        required:
+                        - nodeName
+                        - pod
+                        type: object
+                    required:
+                    - startedAt
+                    - pod
+                    type: object
+                  retryAt:
+                    format: date-time
+                    type: string
+                    description: The next attempt starts no earlier.
+                  setback:
+                    description: How the step's last attempt ended.
+                    properties:
+                      reason:
+                        description: A code, listed on the failure modes page.
+                        maxLength: 64
+                        pattern: ^[A-Z][A-Za-z0-9]*$
+                        type: string
+                      message:
+                        description: What happened, and what to do next.
+                        maxLength: 1024
+                        type: string
+                    required:
+                    - reason
+                    - message
+                    type: object
+                  failure:
+                    description: Why the run gives no new device figures.
+                    properties:
+                      reason:
+                        description: A code, listed on the failure modes page.
+                        maxLength: 64
+                        pattern: ^[A-Z][A-Za-z0-9]*$
+                        type: string
+                      message:
+                        description: What happened, and what to do next.
+                        maxLength: 1024
+                        type: string
+                    required:
+                    - reason
+                    - message
+                    type: object
+                  finishedAt:
+                    format: date-time
+                    type: string
+                    description: When it ended.
+                required:
+                - number
+                - trigger
+                - basis
+                - agentHash
+                - startedAt
+                - step
+                type: object
+              result:
+                description: The last good result. A failed run leaves it as it is.
+                properties:
+                  schemaVersion:
+                    description: Rises only when a field changes its meaning.
+                    maximum: 1
+                    minimum: 1
+                    type: integer
+                  settingsHash:
+                    description: Of the model's config and the measurement settings. Results with equal hashes are
+                      comparable.
+                    maxLength: 253
+                    type: string
+                  durationSeconds:
+                    exclusiveMinimum: true
+                    maximum: 1.0e+21
+                    type: number
+                    description: How long the agents took.
+                    minimum: 0
+                  environment:
+                    description: The software that the figures hold for.
+                    properties:
+                      agentVersion:
+                        description: Of gpuprofile.
+                        maxLength: 253
+                        type: string
+                      torchVersion:
+                        description: Of torch.
+                        maxLength: 253
+                        type: string
+                      transformersVersion:
+                        maxLength: 253
+                        type: string
+                        description: Of transformers.
+                      driverVersion:
+                        maxLength: 253
+                        type: string
+                        description: Of the NVIDIA driver.
+                      dtype:
+                        enum:
+                        - float32
+                        - bfloat16
+                        - float16
+                        type: string
+                        description: Of the weights and the arithmetic.
+                      attentionKernel:
+                        maxLength: 253
+                        type: string
+                        description: transformers' name for it, such as sdpa or eager.
+                      expertsImplementation:
+                        maxLength: 253
+                        type: string
+                        description: transformers' name for it, for a mixture of experts.
+                      tf32:
+                        type: boolean
+                        description: Whether float32 products could use TF32, on CUDA.
+                      cpuThreads:
+                        maximum: 9007199254740992
+                        minimum: 1
+                        type: integer
+                        description: Threads used, when the CPU was measured.
+                    required:
+                    - agentVersion
+                    - torchVersion
+                    type: object
+                  model:
+                    description: The model. For a multimodal one, its text decoder.
+                    properties:
+                      name:
+                        description: The preset, the Hub name, or else the type.
+                        maxLength: 253
+                        type: string
+                      type:
+                        description: The config's model_type.
+                        maxLength: 253
+                        type: string
+                      layers:
+                        description: How many blocks it has.
+                        maximum: 9007199254740992
+                        minimum: 1
+                        type: integer
+                      hiddenSize:
+                        description: The width of what passes between blocks.
+                        maximum: 9007199254740992
+                        minimum: 1
+                        type: integer
+                      parameters:
+                        description: All parameters.
+                        maximum: 9007199254740992
+                        minimum: 1
+                        type: integer
+                      activeParameters:
+                        description: All parameters but those of the experts that a token is not routed to.
+                        maximum: 9007199254740992
+                        minimum: 1
+                        type: integer
+                    required:
+                    - name
+                    - type
+                    - layers
+                    - hiddenSize
+                    - parameters
+                    - activeParameters
+                    type: object
+                  devices:
+                    description: The devices that the agent was given.
+                    items:
+                      description: One GPU, or the node's CPU.
+                      properties:
+                        uuid:
+                          description: As nvidia-smi and dcgm-exporter write it. cpu or mps where the device has
+                            none.
+                          maxLength: 253
+                          type: string
+                        pciBusId:
+                          maxLength: 253
+                          type: string
+                          description: As nvidia-smi writes it.
+                        name:
+                          description: The model of the device.
+                          maxLength: 253
+                          type: string
+                        backend:
+                          description: torch's name for the kind of device.
+                          enum:
+                          - cuda
+                          - mps
+                          - cpu
+                          type: string
+                        memoryBytes:
+                          description: Its total memory.
+                          maximum: 9007199254740992
+                          minimum: 1
+                          type: integer
+                        measuredAt:
+                          description: When its measurements began.
+                          format: date-time
+                          type: string
+                        peak:
+                          description: What MFU is taken against.
+                          properties:
+                            flops:
+                              description: Dense FLOP/s in the run's dtype.
+                              exclusiveMinimum: true
+                              maximum: 1.0e+21
+                              type: number
+                              minimum: 0
+                            source:
+                              description: measured is this device's own matmul rate, which gives a higher MFU than
+                                a datasheet would.
+                              enum:
+                              - datasheet
+                              - override
+                              - measured
+                              type: string
+                          required:
+                          - flops
+                          - source
+                          type: object
+                        block:
+                          description: Inference through one block.
+                          properties:
+                            decode:
+                              description: One entry for each batch size.
+                              items:
+                                description: One new token for each sequence of a batch.
+                                properties:
+                                  tokensPerSecond:
+                                    description: Through one block, averaged over the model's kinds of block. The
+                                      median of the rounds.
+                                    exclusiveMinimum: true
+                                    maximum: 1.0e+21
+                                    type: number
+                                    minimum: 0
+                                  spread:
+                                    description: The rounds' standard deviation over their median.
+                                    maximum: 1000000000.0
+                                    minimum: 0
+                                    type: number
+                                  batchSize:
+                                    description: Sequences in a step. The rate counts all of them.
+                                    maximum: 9007199254740992
+                                    minimum: 1
+                                    type: integer
+                                  contextTokens:
+                                    description: Tokens that each sequence had behind it.
+                                    maximum: 9007199254740992
+                                    minimum: 1
+                                    type: integer
+                                  timing:
+                                    description: On a GPU, an eager figure includes the host's time to launch each
+                                      kernel.
+                                    enum:
+                                    - graph
+                                    - eager
+                                    type: string
+                                required:
+                                - tokensPerSecond
+                                - spread
+                                - batchSize
+                                - contextTokens
+                                - timing
+                                type: object
+                              maxItems: 8
+                              type: array
+                            prefill:
+                              description: One prompt.
+                              properties:
+                                tokensPerSecond:
+                                  description: Through one block, averaged over the model's kinds of block. The
+                                    median of the rounds.
+                                  exclusiveMinimum: true
+                                  maximum: 1.0e+21
+                                  type: number
+                                  minimum: 0
+                                spread:
+                                  description: The rounds' standard deviation over their median.
+                                  maximum: 1000000000.0
+                                  minimum: 0
+                                  type: number
+                                tokens:
+                                  description: The prompt's length, after clamping.
+                                  maximum: 9007199254740992
+                                  minimum: 1
+                                  type: integer
+                                timing:
+                                  description: As for decode.
+                                  enum:
+                                  - graph
+                                  - eager
+                                  type: string
+                                mfu:
+                                  exclusiveMinimum: true
+                                  maximum: 1.0e+21
+                                  type: number
+                                  description: The block's forward FLOP/s over the peak.
+                                  minimum: 0
+                              required:
+                              - tokensPerSecond
+                              - spread
+                              - tokens
+                              - timing
+                              type: object
+                          type: object
+                        estimate:
+                          description: The whole model on this device under plain transformers, were its memory
+                            enough. Not a serving engine.
+                          properties:
+                            decode:
+                              description: One entry for each batch size.
+                              items:
+                                description: One new token for each sequence of a batch.
+                                properties:
+                                  batchSize:
+                                    description: Sequences in a step. The rate counts all of them.
+                                    maximum: 9007199254740992
+                                    minimum: 1
+                                    type: integer
+                                  tokensPerSecond:
+                                    description: Through the whole model.
+                                    exclusiveMinimum: true
+                                    maximum: 1.0e+21
+                                    type: number
+                                    minimum: 0
+                                required:
+                                - batchSize
+                                - tokensPerSecond
+                                type: object
+                              maxItems: 8
+                              type: array
+                            prefill:
+                              description: One prompt, with logits for its last token.
+                              properties:
+                                tokensPerSecond:
+                                  description: Through the whole model.
+                                  exclusiveMinimum: true
+                                  maximum: 1.0e+21
+                                  type: number
+                                  minimum: 0
+                              required:
+                              - tokensPerSecond
+                              type: object
+                            weightBytes:
+                              description: Of all weights, in the run's dtype.
+                              maximum: 9007199254740992
+                              minimum: 1
+                              type: integer
+                            cacheBytes:
+                              description: Of the cache, at the first batch size and the context length.
+                              maximum: 9007199254740992
+                              minimum: 0
+                              type: integer
+                            fits:
+                              description: Whether weights and cache fit in 90% of the device's memory.
+                              type: boolean
+                            minDevices:
+                              description: The fewest such devices whose memory holds them.
+                              maximum: 9007199254740992
+                              minimum: 1
+                              type: integer
+                            blocksThatFit:
+                              description: How many blocks, with their cache, one such device holds.
+                              maximum: 9007199254740992
+                              minimum: 0
+                              type: integer
+                          required:
+                          - weightBytes
+                          - cacheBytes
+                          - fits
+                          - minDevices
+                          - blocksThatFit
+                          type: object
+                        training:
+                          description: Forward and backward through one block, with no optimiser.
+                          properties:
+                            tokensPerSecond:
+                              description: Through one block, averaged over the model's kinds of block. The median
+                                of the rounds.
+                              exclusiveMinimum: true
+                              maximum: 1.0e+21
+                              type: number
+                              minimum: 0
+                            spread:
+                              description: The rounds' standard deviation over their median.
+                              maximum: 1000000000.0
+                              minimum: 0
+                              type: number
+                            sequenceLength:
+                              description: After clamping.
+                              maximum: 9007199254740992
+                              minimum: 1
+                              type: integer
+                            batchSize:
+                              description: Sequences in a step.
+                              maximum: 9007199254740992
+                              minimum: 1
+                              type: integer
+                            mfu:
+                              exclusiveMinimum: true
+                              maximum: 1.0e+21
+                              type: number
+                              description: Three times the block's forward FLOP/s, over the peak.
+                              minimum: 0
+                          required:
+                          - tokensPerSecond
+                          - spread
+                          - sequenceLength
+                          - batchSize
+                          type: object
+                      required:
+                      - uuid
+                      - name
+                      - backend
+                      - memoryBytes
+                      - measuredAt
+                      type: object
+                    maxItems: 64
+                    type: array
+                  network:
+                    description: One TCP stream between this node and a peer. The slower end sets the figure.
+                    properties:
+                      peer:
+                        description: The other node.
+                        maxLength: 253
+                        type: string
+                      backend:
+                        description: The torch.distributed backend.
+                        maxLength: 253
+                        type: string
+                      transport:
+                        description: What carried the bytes.
+                        maxLength: 253
+                        type: string
+                      measuredAt:
+                        description: When it was measured.
+                        format: date-time
+                        type: string
+                      sendBytesPerSecond:
+                        description: From this node to the peer.
+                        exclusiveMinimum: true
+                        maximum: 1.0e+21
+                        type: number
+                        minimum: 0
+                      sendSpread:
+                        description: The rounds' standard deviation over their median.
+                        maximum: 1000000000.0
+                        minimum: 0
+                        type: number
+                      receiveBytesPerSecond:
+                        description: From the peer to this node.
+                        exclusiveMinimum: true
+                        maximum: 1.0e+21
+                        type: number
+                        minimum: 0
+                      receiveSpread:
+                        description: The rounds' standard deviation over their median.
+                        maximum: 1000000000.0
+                        minimum: 0
+                        type: number
+                      roundTripSeconds:
+                        description: Of a small tensor there and back through torch.distributed, which is longer
+                          than a ping.
+                        exclusiveMinimum: true
+                        maximum: 1.0e+21
+                        type: number
+                        minimum: 0
+                      tokensPerSecond:
+                        exclusiveMinimum: true
+                        maximum: 1.0e+21
+                        type: number
+                        description: 16-bit hidden states that the slower direction carries.
+                        minimum: 0
+                    required:
+                    - peer
+                    - backend
+                    - transport
+                    - measuredAt
+                    - sendBytesPerSecond
+                    - sendSpread
+                    - receiveBytesPerSecond
+                    - receiveSpread
+                    - roundTripSeconds
+                    type: object
+                  pipeline:
+                    description: The node as one server of a pipeline, by Petals' formula.
+                    properties:
+                      blocks:
+                        description: How many blocks it serves.
+                        maximum: 9007199254740992
+                        minimum: 1
+                        type: integer
+                      tokensPerSecond:
+                        description: The lower of what its compute and its network allow.
+                        exclusiveMinimum: true
+                        maximum: 1.0e+21
+                        type: number
+                        minimum: 0
+                      limitedBy:
+                        description: Which of the two is lower.
+                        enum:
+                        - compute
+                        - network
+                        type: string
+                    required:
+                    - blocks
+                    - tokensPerSecond
+                    - limitedBy
+                    type: object
+                  skipped:
+                    description: What is absent, and why.
+                    items:
+                      description: A figure that is absent, and why.
+                      properties:
+                        reason:
+                          description: A code, listed on the failure modes page.
+                          maxLength: 64
+                          pattern: ^[A-Z][A-Za-z0-9]*$
+                          type: string
+                        message:
+                          description: What happened, and what to do next.
+                          maxLength: 1024
+                          type: string
+                        measurement:
+                          description: Its path in the result, such as block.prefill, training or network.
+                          maxLength: 253
+                          type: string
+                        device:
+                          maxLength: 253
+                          type: string
+                          description: The uuid of the device that it is absent for.
+                      required:
+                      - reason
+                      - message
+                      - measurement
+                      type: object
+                    maxItems: 1024
+                    type: array
+                required:
+                - settingsHash
+                type: object
+              resultNodeUid:
+                maxLength: 253
+                type: string
+                description: The node that the result was measured on.
+              lastSuccess:
+                description: The latest run that succeeded.
+                properties:
+                  basis:
+                    description: What a run holds for. A new value of any of these starts another run.
+                    properties:
+                      settingsHash:
+                        description: Of the model's config and the measurement settings.
+                        maxLength: 253
+                        type: string
+                      nodeUid:
+                        description: Changes when the node is replaced.
+                        maxLength: 253
+                        type: string
+                      bootId:
+                        maxLength: 253
+                        type: string
+                        description: Changes when the node reboots.
+                      driver:
+                        maxLength: 253
+                        type: string
+                        description: The node's driver label.
+                      profileRerun:
+                        maxLength: 253
+                        type: string
+                        description: A hash of the profile's rerun annotation.
+                      reportRerun:
+                        maxLength: 253
+                        type: string
+                        description: A hash of the report's rerun annotation.
+                    required:
+                    - settingsHash
+                    - nodeUid
+                    type: object
+                  time:
+                    description: When it ended.
+                    format: date-time
+                    type: string
+                required:
+                - basis
+                - time
+                type: object
+              lastFailure:
+                description: An attempt that failed.
+                properties:
+                  reason:
+                    description: A code, listed on the failure modes page.
+                    maxLength: 64
+                    pattern: ^[A-Z][A-Za-z0-9]*$
+                    type: string
+                  message:
+                    description: What happened, and what to do next.
+                    maxLength: 1024
+                    type: string
+                  step:
+                    description: Which step it was.
+                    enum:
+                    - compute
+                    - network
+                    type: string
+                  time:
+                    description: When the operator saw it.
+                    format: date-time
+                    type: string
+                required:
+                - reason
+                - message
+                - step
+                - time
+                type: object
+              history:
+                description: The latest runs, newest first.
+                items:
+                  description: A run that ended.
+                  properties:
+                    number:
+                      description: Its number.
+                      maximum: 9007199254740992
+                      minimum: 1
+                      type: integer
+                    finishedAt:
+                      description: When it ended.
+                      format: date-time
+                      type: string
+                    settingsHash:
+                      description: What it measured.
+                      maxLength: 253
+                      type: string
+                    failure:
+                      maxLength: 64
+                      pattern: ^[A-Z][A-Za-z0-9]*$
+                      type: string
+                      description: Why it failed, if it did.
+                    figures:
+                      description: A node's main figures. Each is that of its slowest device, and absent if any
+                        device lacks it.
+                      properties:
+                        deviceName:
+                          maxLength: 253
+                          type: string
+                          description: The model of its devices.
+                        devicesMeasured:
+                          maximum: 9007199254740992
+                          minimum: 0
+                          type: integer
+                          description: How many devices gave figures.
+                        decodeTokensPerSecond:
+                          exclusiveMinimum: true
+                          maximum: 1.0e+21
+                          type: number
+                          description: The whole-model estimate at the first batch size. See fits.
+                          minimum: 0
+                        prefillTokensPerSecond:
+                          exclusiveMinimum: true
+                          maximum: 1.0e+21
+                          type: number
+                          description: The whole-model estimate. See fits.
+                          minimum: 0
+                        timing:
+                          enum:
+                          - graph
+                          - eager
+                          type: string
+                          description: How decode was timed. Compare only like with like.
+                        pipelineTokensPerSecond:
+                          exclusiveMinimum: true
+                          maximum: 1.0e+21
+                          type: number
+                          description: As one server of a pipeline.
+                          minimum: 0
+                        trainingMfu:
+                          exclusiveMinimum: true
+                          maximum: 1.0e+21
+                          type: number
+                          description: As a ratio.
+                          minimum: 0
+                        peakSource:
+                          enum:
+                          - datasheet
+                          - override
+                          - measured
+                          type: string
+                          description: What trainingMfu is taken against.
+                        networkBytesPerSecond:
+                          exclusiveMinimum: true
+                          maximum: 1.0e+21
+                          type: number
+                          description: The slower direction.
+                          minimum: 0
+                        fits:
+                          type: boolean
+                          description: Whether the model fits one device.
+                        minDevices:
+                          maximum: 9007199254740992
+                          minimum: 1
+                          type: integer
+                          description: The fewest such devices that hold the model.
+                        measuredAt:
+                          format: date-time
+                          type: string
+                          description: When the oldest of these figures was measured.
+                      type: object
+                  required:
+                  - number
+                  - finishedAt
+                  - settingsHash
+                  type: object
+                maxItems: 10
+                type: array
+            type: object
+        required:
+        - spec

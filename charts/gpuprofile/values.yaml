@@ -1,0 +1,61 @@
+# Secrets in the release's namespace, for pulling both images.
+imagePullSecrets: []  # - name: my-registry
+
+operator:
+  image:
+    repository: gpuprofile-operator
+    tag: ""  # the chart's appVersion
+    pullPolicy: IfNotPresent
+  resources:
+    requests: {cpu: 100m, memory: 256Mi}
+    limits: {memory: 1Gi}
+  nodeSelector: {}
+  tolerations: []
+  env: []
+
+agent:
+  image:
+    repository: gpuprofile-agent
+    tag: ""  # the chart's appVersion
+    pullPolicy: IfNotPresent
+  # For mixed fleets: the first entry whose labels a node has gives that node's image.
+  imageByNodeLabel: []
+  # - matchLabels: {nvidia.com/gpu.family: volta}
+  #   image: registry.example.com/gpuprofile-agent:0.1.0-cu126
+  # For pods that hold GPUs, where the NVIDIA runtime is not the default.
+  runtimeClassName: ""
+  # There is no CPU limit, because a throttled agent would measure its limit.
+  resources:
+    # A compute step on GPUs gets this much for each of them.
+    perGpu:
+      requests: {cpu: 1, memory: 3Gi}
+      limits: {memory: 6Gi}
+    # A compute step with `device.type: cpu`. The blocks and the output head must fit the limit.
+    cpuDevice:
+      requests: {cpu: 1, memory: 2Gi}
+      limits: {memory: 8Gi}
+    # Each pod of a network pair.
+    network:
+      requests: {cpu: 500m, memory: 1Gi}
+      limits: {memory: 2Gi}
+  env: []
+
+# Agents run below every ordinary pod, so any real job evicts them.
+priorityClass:
+  create: true
+  name: gpuprofile-agent
+  value: -100
+
+hub:
+  # The only Secrets, in the release's namespace, that a profile's model.tokenSecretRef may name.
+  tokenSecrets: []
+
+retries:
+  # How often a step is tried before its run fails. Only faults are tried again, not bad input.
+  attempts: 3
+  # The wait doubles after each failure, up to 10 minutes.
+  firstDelaySeconds: 30
+
+metrics:
+  address: ""  # every address of the pod
+  port: 9090

@@ -1,0 +1,1 @@
+"""Decides what to measure and publishes the results. Never imports torch."""

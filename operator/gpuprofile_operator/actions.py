@@ -1,0 +1,75 @@
+"""What the planner can ask for."""
+
+from dataclasses import dataclass
+
+from gpuprofile_api.status import ProfileStatus, ReportStatus
+from gpuprofile_operator.config import Manifest
+from gpuprofile_operator.state import AgentPod, Node, Profile, Report
+
+
+@dataclass(frozen=True)
+class Event:
+    reason: str
+    message: str
+    warning: bool = False
+
+
+@dataclass(frozen=True)
+class FetchConfig:
+    profile: Profile
+
+
+@dataclass(frozen=True)
+class WriteProfile:
+    profile: Profile
+    status: ProfileStatus
+    events: tuple[Event, ...] = ()
+
+
+@dataclass(frozen=True)
+class CreateReport:
+    name: str
+    profile: Profile
+    node_name: str
+
+
+@dataclass(frozen=True)
+class WriteReport:
+    report: Report
+    status: ReportStatus
+    events: tuple[Event, ...] = ()
+
+
+@dataclass(frozen=True)
+class DeleteReport:
+    report: Report
+
+
+@dataclass(frozen=True)
+class CreatePod:
+    manifest: Manifest
+
+
+@dataclass(frozen=True)
+class ReadLog:
+    pod: AgentPod
+
+
+@dataclass(frozen=True)
+class DeletePod:
+    pod: AgentPod
+    force: bool = False
+    """For a pod whose kubelet will never confirm that it has ended."""
+
+
+@dataclass(frozen=True)
+class WriteNode:
+    """Only the keys that change. None removes one."""
+
+    node: Node
+    labels: dict[str, str | None]
+    annotations: dict[str, str | None]
+
+
+Write = WriteProfile | CreateReport | WriteReport | DeleteReport | CreatePod | DeletePod | WriteNode
+Action = Write | FetchConfig | ReadLog

@@ -1,0 +1,29 @@
+"""The one setter of conditions."""
+
+from collections.abc import Iterable
+from datetime import datetime
+from typing import Literal
+
+from gpuprofile_api.problems import Cause
+from gpuprofile_api.status import Condition
+
+
+def condition(
+    existing: Iterable[Condition],
+    kind: str,
+    holds: bool,
+    cause: Cause,
+    now: datetime,
+    generation: int | None = None,
+) -> Condition:
+    """The time moves only when the status flips."""
+    status: Literal["True", "False"] = "True" if holds else "False"
+    same = (entry.last_transition_time for entry in existing if (entry.type, entry.status) == (kind, status))
+    return Condition(
+        type=kind,
+        status=status,
+        reason=cause.reason,
+        message=cause.message,
+        last_transition_time=next(same, now),
+        observed_generation=generation,
+    )

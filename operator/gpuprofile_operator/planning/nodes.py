@@ -1,0 +1,100 @@
+"""Which nodes a profile selects, and whether a pod could start on one now."""
+
+from collections.abc import Iterable
+
+from gpuprofile_api.handover import Step
+from gpuprofile_api.problems import Cause, Problem
+from gpuprofile_api.spec import MAX_DEVICES
+from gpuprofile_operator import pods
+from gpuprofile_operator.planning.context import Context
+from gpuprofile_operator.projections import CORDON
+from gpuprofile_operator.quantities import UNIT, render
+from gpuprofile_operator.state import Node, Profile, Report
+
+NOT_READY = Cause(reason="NodeNotReady", message="The node is not ready. It is measured once it is.")
+
+
+def is_selected(profile: Profile, node: Node, report: Report | None) -> bool:
+    """A node that had GPUs stays selected: its capacity falls to 0 whenever the device plugin restarts."""
+    device = profile.spec.device
+    had_gpus = report is not None and device.resource_name in node.capacity
+    has_device = device.type == "cpu" or had_gpus or node.capacity.get(device.resource_name, 0) > 0
+    return has_device and profile.spec.nodes.selector.matches(node.labels)
+
+
+def why_none_selected(profile: Profile, nodes: Iterable[Node]) -> Cause:
+    if any(profile.spec.nodes.selector.matches(node.labels) for node in nodes):
+        return Problem(
+            "NoGPUNodes",
+            f"No matching node offers {profile.spec.device.resource_name}. Check the device plugin and "
+            "device.resourceName, or set device.type to cpu to measure CPUs.",
+        ).cause
+    return Cause(
+        reason="NoNodesMatch",
+        message="nodes.selector matches no node. Compare it with `kubectl get nodes --show-labels`.",
+    )
+
+
+def room_for(context: Context, node: Node, step: Step) -> int | Cause:
+    """How many GPUs a pod for `step` should request on `node`, or why it cannot start there now."""
+    if obstacle := _closed(context.profile, node):
+        return obstacle
+    spec, taken = context.profile.spec, context.fleet.requested.get(node.name, {})
+
+    def free(resource: str) -> int:
+        return node.allocatable.get(resource, 0) - taken.get(resource, 0)
+
+    gpus = 0
+    if step == "compute" and spec.device.type == "gpu":
+        wanted = _gpus_wanted(context.profile, node, free(spec.device.resource_name) // UNIT)
+        if isinstance(wanted, Cause):
+            return wanted
+        gpus = wanted
+    requests, _ = pods.resources(context.config.agent, spec, step, gpus)
+    for resource, amount in (requests | {"pods": UNIT}).items():
+        if amount > free(resource):
+            return Problem(
+                "NodeBusy",
+                f"The agent requests {render(amount)} of {resource}, which is more than the node has free. "
+                "It waits for room; the chart's agent.resources sets its requests.",
+            ).cause
+    return gpus
+
+
+def _closed(profile: Profile, node: Node) -> Cause | None:
+    if not node.ready:
+        return NOT_READY
+    for taint in node.taints:
+        if taint.effect != "PreferNoSchedule" and not any(t.tolerates(*taint) for t in pods.tolerations(profile.spec)):
+            reason = "Cordoned" if taint == CORDON else "Tainted"
+            return Problem(
+                reason,
+                f"The node has the taint {taint.key}:{taint.effect}. To measure it as it is, add that to "
+                "nodes.tolerations; to leave it out, narrow nodes.selector.",
+            ).cause
+    return None
+
+
+def _gpus_wanted(profile: Profile, node: Node, free: int) -> int | Cause:
+    device = profile.spec.device
+    offered = node.allocatable.get(device.resource_name, 0) // UNIT
+    if _shares_gpus(node):
+        wanted = 1  # replicas are turns on the same card, not more cards
+    elif isinstance(device.count, int):
+        wanted = device.count
+    else:
+        wanted = max(1, min(offered if device.count == "all" else free, MAX_DEVICES))
+    if wanted > offered:
+        return Problem(
+            "NotEnoughGPUs",
+            f"The node offers {offered} of {device.resource_name}, and the profile needs {wanted}. "
+            "Check the device plugin, or lower device.count.",
+        ).cause
+    if wanted > free:
+        return Cause(reason="NodeBusy", message="Other pods hold the node's GPUs. It is measured once they are free.")
+    return wanted
+
+
+def _shares_gpus(node: Node) -> bool:
+    strategy = node.labels.get("nvidia.com/gpu.sharing-strategy", "none")
+    return strategy != "none" or node.labels.get("nvidia.com/gpu.product", "").endswith("-SHARED")

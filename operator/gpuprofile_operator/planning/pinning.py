@@ -1,0 +1,52 @@
+"""Fetching a Hub config once, and when to try again."""
+
+from gpuprofile_api.base import digest
+from gpuprofile_api.problems import Cause, Problem, is_fault
+from gpuprofile_api.status import FetchFailure, PinnedModel
+from gpuprofile_operator.planning.context import Context
+from gpuprofile_operator.state import Profile
+
+MAX_FETCHES = 6
+
+
+def request_hash(profile: Profile) -> str:
+    return digest(profile.generation, profile.rerun)
+
+
+def model_status(context: Context) -> PinnedModel | None:
+    """What the profile's status should say of its model."""
+    profile, source = context.profile, context.profile.spec.model
+    if not source.name:
+        return PinnedModel(name=profile.model.name) if profile.model else None
+    for known in (context.fleet.fetched.get(profile.uid), profile.status.model):
+        if known and (known.name, known.revision) == (source.name, source.revision):
+            return known
+    return PinnedModel(name=source.name, revision=source.revision)
+
+
+def last_failure(profile: Profile, model: PinnedModel | None) -> FetchFailure | None:
+    """A failure from before the profile was edited, or asked to run again, no longer counts."""
+    failure = model.failure if model else None
+    return failure if failure and failure.request_hash == request_hash(profile) else None
+
+
+def should_fetch(context: Context) -> bool:
+    model = model_status(context)
+    if not context.profile.spec.model.name or not model or model.config:
+        return False
+    failure = last_failure(context.profile, model)
+    return not failure or (_will_retry(failure) and context.now >= failure.time + context.backoff(failure.attempts))
+
+
+def why_no_model(context: Context) -> Cause:
+    if context.profile.fault:
+        return context.profile.fault
+    failure = last_failure(context.profile, model_status(context))
+    if not failure:
+        return Cause(reason="FetchingConfig", message="The model's config is being fetched from the Hub.")
+    then = "It is tried again." if _will_retry(failure) else "Then edit the profile or set its rerun annotation."
+    return Problem(failure.reason, f"{failure.message} {then}").cause
+
+
+def _will_retry(failure: FetchFailure) -> bool:
+    return is_fault(failure.reason) and failure.attempts < MAX_FETCHES

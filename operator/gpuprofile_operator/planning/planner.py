@@ -1,0 +1,131 @@
+"""The planner.
+
+Order comes from state, not from the list of actions: a pod is created only once a stored run names it, and deleted
+only once none does, which is after its result is stored. Any of the actions may fail, or be cut short by a crash.
+"""
+
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+
+from gpuprofile_api.base import MAX_NAME_LENGTH, digest
+from gpuprofile_api.result import Result
+from gpuprofile_operator.actions import Action, CreateReport, DeletePod, DeleteReport, FetchConfig
+from gpuprofile_operator.config import OperatorConfig
+from gpuprofile_operator.planning import drafts, pinning, profiles, runs
+from gpuprofile_operator.planning.attempts import Ending, Measured, judge
+from gpuprofile_operator.planning.context import Context
+from gpuprofile_operator.planning.drafts import Draft
+from gpuprofile_operator.planning.nodes import is_selected
+from gpuprofile_operator.planning.occupancy import Occupancy
+from gpuprofile_operator.planning.queue import Queue
+from gpuprofile_operator.planning.triggers import wanted_basis, why_run
+from gpuprofile_operator.publishing.figures import Published, valid_result
+from gpuprofile_operator.publishing.node_keys import node_writes
+from gpuprofile_operator.state import Fleet, Profile
+
+_STUCK_DELETION = timedelta(seconds=60)
+
+
+def plan(fleet: Fleet, config: OperatorConfig, now: datetime) -> list[Action]:
+    """Decide what to do next. Reads no clock and calls no API."""
+    now = now.replace(microsecond=0)  # as it is stored
+    occupancy = Occupancy(fleet)
+    actions: list[Action] = list(_sweep_pods(fleet, occupancy, now))
+    kept: set[str] = set()
+    for _, profile in sorted(fleet.profiles.items()):
+        members = members_of(fleet, profile)
+        kept.update(report.name for _, report in members if report)
+        actions += _plan_profile(Context(fleet, profile, config, now), members, occupancy)
+    actions += (DeleteReport(report) for name, report in fleet.reports.items() if name not in kept)
+    return [*actions, *node_writes(fleet.nodes.values(), published(fleet, now))]
+
+
+def report_name(profile: str, node: str) -> str:
+    """A profile's name has no dot, so no two pairs share a name."""
+    name = f"{profile}.{node}"
+    if len(name) <= MAX_NAME_LENGTH:
+        return name
+    unique = digest(node)
+    return f"{name[: MAX_NAME_LENGTH - len(unique) - 1].rstrip('.-')}-{unique}"
+
+
+def members_of(fleet: Fleet, profile: Profile) -> profiles.Members:
+    """The selected nodes, each with its report if it has one."""
+    members: profiles.Members = []
+    for node in fleet.nodes.values():
+        report = fleet.reports.get(report_name(profile.name, node.name))
+        if report and (report.profile_uid, report.node_name) != (profile.uid, node.name):
+            report = None
+        # While a spec is at fault, its reports stay and no more are made.
+        if report if profile.fault else is_selected(profile, node, report):
+            members.append((node, report))
+    return members
+
+
+def published(fleet: Fleet, now: datetime) -> list[Published]:
+    """Every stored result that may be published."""
+    return [
+        Published(profile, node, result)
+        for profile in fleet.profiles.values()
+        for node, report in members_of(fleet, profile)
+        if report and (result := valid_result(profile, node, report.status, now))
+    ]
+
+
+def _plan_profile(context: Context, members: profiles.Members, occupancy: Occupancy) -> Iterator[Action]:
+    profile = context.profile
+    planned = {node.name: Draft(report, node, report.status) for node, report in members if report}
+    if profile.model:
+        missing = {report_name(profile.name, node.name): node for node, report in members if not report}
+        for name, node in missing.items():
+            if name not in context.fleet.reports:  # else one of an earlier profile of this name is yet to go
+                yield CreateReport(name, profile, node.name)
+        yield from _advance(context, planned)
+        Queue(context, list(planned.values()), [node for node, _ in members], occupancy).start_attempts()
+    else:
+        if pinning.should_fetch(context):
+            yield FetchConfig(profile)
+        for draft in planned.values():
+            draft.obstacle = pinning.why_no_model(context)
+            if draft.status.run:
+                draft.status = draft.status.replace(run=draft.run.replace(attempt=None))
+    writes = (
+        *(drafts.write_of(context, draft) for draft in planned.values()),
+        profiles.write_of(context, members),
+    )
+    yield from (write for write in writes if write)
+
+
+def _advance(context: Context, planned: dict[str, Draft]) -> Iterator[Action]:
+    """Start the runs that are due, and see to the attempts that are under way."""
+    for draft in planned.values():
+        basis = wanted_basis(context.profile, draft.node, draft.report)
+        if trigger := why_run(context, draft.report, basis):
+            draft.status = runs.start_run(context, draft.status, trigger, basis)
+    for draft in planned.values():
+        if not (attempt := draft.run.attempt):
+            continue
+        verdict = judge(context, draft.node, draft.run, attempt)
+        if isinstance(verdict, Ending):
+            draft.status = runs.end_attempt(context, draft.status, verdict)
+            if isinstance(verdict, Measured) and attempt.peer and (peer := planned.get(attempt.peer.node_name)):
+                _share_network(context, draft, peer, verdict.result, attempt.started_at)
+        elif verdict:
+            yield verdict
+
+
+def _share_network(context: Context, caller: Draft, peer: Draft, measured: Result, started_at: datetime) -> None:
+    """A listener that was waiting for a network figure of its own takes this one, seen from its side."""
+    if runs.is_at(peer.status, "network") and peer.run.started_at <= started_at:
+        assert caller.status.result and caller.status.result.network
+        network = runs.seen_from_peer(caller.status.result.network, caller.node.name)
+        peer.status = runs.end_network(context, peer.status, measured.replace(network=network))
+
+
+def _sweep_pods(fleet: Fleet, occupancy: Occupancy, now: datetime) -> Iterator[DeletePod]:
+    for pod in fleet.pods.values():
+        if pod.name not in occupancy.reserved_pods:
+            node = fleet.nodes.get(pod.node_name)
+            abandoned = not node or not node.ready or bool(pod.deadline and now > pod.deadline + _STUCK_DELETION)
+            if abandoned or not pod.deadline:
+                yield DeletePod(pod, force=abandoned)

@@ -1,0 +1,97 @@
+"""Starts the next attempts of one profile, as far as nodes and slots allow."""
+
+from collections import defaultdict
+
+from gpuprofile_api.problems import Cause, Reason
+from gpuprofile_operator.planning import runs
+from gpuprofile_operator.planning.attempts import SUSPENDED
+from gpuprofile_operator.planning.context import Context
+from gpuprofile_operator.planning.drafts import Draft
+from gpuprofile_operator.planning.nodes import room_for
+from gpuprofile_operator.planning.occupancy import Occupancy
+from gpuprofile_operator.state import Node
+
+ZONE_LABEL = "topology.kubernetes.io/zone"
+
+_NO_PEER = Cause(
+    reason=Reason.NO_PEER,
+    message="No other selected node of this zone can take a pod. Select two or more, or disable measurements.network.",
+)
+
+
+class Queue:
+    def __init__(self, context: Context, drafts: list[Draft], selected: list[Node], occupancy: Occupancy) -> None:
+        self._context, self._occupancy = context, occupancy
+        self._slots = context.profile.spec.schedule.slots(len(selected))
+        drafted = {draft.node.name for draft in drafts}
+        self._zones_with_newcomers = {node.labels.get(ZONE_LABEL) for node in selected if node.name not in drafted}
+        # The longest wait first, so that no node starves when runs are due faster than they end.
+        self._drafts = sorted(drafts, key=lambda draft: (draft.run.started_at, draft.node.name))
+
+    def start_attempts(self) -> None:
+        gpus = {draft.node.name: room for draft in self._drafts if (room := self._room_if_due(draft)) is not None}
+        zones: defaultdict[str | None, list[Draft]] = defaultdict(list)
+        for draft in self._drafts:
+            zones[draft.node.labels.get(ZONE_LABEL)].append(draft)
+        # Network steps go first: they finish a run.
+        for name, zone in zones.items():
+            if name not in self._zones_with_newcomers:  # one of them may be the only peer
+                self._pair_up(zone, set(gpus))
+        for draft in self._drafts:
+            if draft.node.name in gpus and runs.is_at(draft.status, "compute"):
+                self._start(draft, gpus[draft.node.name], None)
+
+    def _room_if_due(self, draft: Draft) -> int | None:
+        """How many GPUs its next attempt would take, if only its turn is lacking."""
+        run = draft.run
+        if run.finished_at or run.attempt:
+            return None
+        room = SUSPENDED if self._context.profile.spec.suspend else room_for(self._context, draft.node, run.step)
+        if isinstance(room, Cause):
+            draft.obstacle = room
+            return None
+        return None if run.retry_at and self._context.now < run.retry_at else room
+
+    def _pair_up(self, zone: list[Draft], due: set[str]) -> None:
+        callers = [draft for draft in zone if draft.node.name in due and runs.is_at(draft.status, "network")]
+        if not callers:
+            return
+        hosts = [draft for draft in zone if not isinstance(room_for(self._context, draft.node, "network"), Cause)]
+        if len(hosts) < 2:
+            for draft in callers:
+                draft.status = runs.end_network(self._context, draft.status, _NO_PEER)
+            return
+        # Two nodes that both need the figure share one step. After a failure, either could be the bad end.
+        fresh = [draft for draft in callers if not draft.run.failures and self._is_idle(draft)]
+        for caller, listener in zip(fresh[::2], fresh[1::2], strict=False):
+            self._start(caller, 0, listener)
+        partner_is_near = any(
+            runs.is_at(draft.status, "compute")
+            and not draft.run.failures
+            and (draft.run.attempt or draft.node.name in due)
+            for draft in zone
+        )
+        for caller in callers:
+            if self._has_slot() and self._is_idle(caller) and (caller.run.failures or not partner_is_near):
+                idle = [draft for draft in hosts if draft is not caller and self._is_idle(draft)]
+                if peer := self._choose_peer(caller, idle):
+                    self._start(caller, 0, peer)
+
+    @staticmethod
+    def _choose_peer(caller: Draft, idle: list[Draft]) -> Draft | None:
+        """Nodes whose agents are failing come last, and each failure moves on to another peer."""
+        sound = [draft for draft in idle if not (draft.run.failure or draft.run.failures)] or idle
+        return sound[-1 - caller.run.failures % len(sound)] if sound else None
+
+    def _is_idle(self, draft: Draft) -> bool:
+        return draft.node.name not in self._occupancy.nodes
+
+    def _has_slot(self) -> bool:
+        return self._occupancy.slots_used(self._context.profile.name) < self._slots
+
+    def _start(self, draft: Draft, gpus: int, peer: Draft | None) -> None:
+        if self._has_slot() and self._is_idle(draft):
+            peer_name = peer.node.name if peer else None
+            draft.status = runs.start_attempt(self._context, draft.report, draft.status, gpus, peer_name)
+            assert draft.run.attempt
+            self._occupancy.reserve(self._context.profile.name, draft.node.name, draft.run.attempt)

@@ -1,0 +1,182 @@
+"""How a report's status moves when its run starts, an attempt ends, and the run finishes."""
+
+from datetime import datetime, timedelta
+
+from gpuprofile_api.base import digest
+from gpuprofile_api.handover import Step
+from gpuprofile_api.links import with_network
+from gpuprofile_api.problems import Cause, Reason, is_fault
+from gpuprofile_api.result import MAX_SKIPPED, Network, Result, Skipped
+from gpuprofile_api.status import (
+    MAX_HISTORY,
+    Attempt,
+    Basis,
+    Failure,
+    PastRun,
+    Peer,
+    ReportStatus,
+    Run,
+    Success,
+)
+from gpuprofile_operator.planning.attempts import Ending, Failed, Interrupted
+from gpuprofile_operator.planning.context import Context
+from gpuprofile_operator.publishing.figures import headline
+from gpuprofile_operator.state import Report
+
+_PAUSE_AFTER_INTERRUPTION = timedelta(seconds=5)
+# After these no pod has run, and one for the network would not either.
+_NO_POD_RUNS = (Reason.IMAGE_PULL_FAILED, Reason.POD_CANNOT_START, Reason.POD_REJECTED)
+
+
+def start_run(context: Context, status: ReportStatus, trigger: str, basis: Basis) -> ReportStatus:
+    run = Run(
+        number=status.run.number + 1 if status.run else 1,
+        trigger=trigger,
+        basis=basis,
+        agent_hash=context.config.agent.hash,
+        started_at=context.now,
+        step="compute" if context.profile.spec.measurements.needs_compute else "network",
+    )
+    return status.replace(run=run)
+
+
+def start_attempt(context: Context, report: Report, status: ReportStatus, gpus: int, peer: str | None) -> ReportStatus:
+    """The pods' names follow from what is stored, so creating one twice is harmless."""
+    run = _run(status)
+
+    def name(role: str) -> str:
+        unique = digest(context.profile.uid, report.uid, run.basis.node_uid, run.number, run.step, run.attempts)
+        return f"{context.profile.name[:36].rstrip('-')}-{role}-{unique}"
+
+    attempt = Attempt(
+        started_at=context.now,
+        pod=name("caller" if peer else "compute"),
+        gpus=gpus,
+        peer=Peer(node_name=peer, pod=name("listener")) if peer else None,
+    )
+    agent_hash = run.agent_hash if run.failure else context.config.agent.hash
+    return status.replace(
+        run=run.replace(attempt=attempt, attempts=run.attempts + 1, retry_at=None, setback=None, agent_hash=agent_hash)
+    )
+
+
+def end_attempt(context: Context, status: ReportStatus, ending: Ending) -> ReportStatus:
+    run = _run(status)
+    attempt = run.attempt
+    assert attempt
+    if isinstance(ending, Interrupted):
+        stuck = ending.cause.reason == "Unschedulable"
+        return _retry(
+            status,
+            context.now + (context.backoff(run.attempts) if stuck else _PAUSE_AFTER_INTERRUPTION),
+            ending.cause,
+        )
+    if isinstance(ending, Failed):
+        return _fail(context, status, ending.cause)
+
+    def within_attempt(time: datetime) -> datetime:
+        """A node's clock can be wrong, and a time in the future would never expire."""
+        return min(max(time, attempt.started_at), context.now)
+
+    result = ending.result
+    if run.step == "compute":
+        devices = [device.replace(measured_at=within_attempt(device.measured_at)) for device in result.devices]
+        earlier = _result_of_this_basis(status)
+        result = with_network(
+            result.replace(devices=devices), earlier.network if earlier else None, context.profile.spec.pipeline
+        )
+        return _after_compute(context, status.replace(result=result, result_node_uid=run.basis.node_uid))
+    assert result.network and attempt.peer
+    network = result.network.replace(
+        peer=attempt.peer.node_name, measured_at=within_attempt(result.network.measured_at)
+    )
+    return end_network(context, status, result.replace(network=network))
+
+
+def end_network(context: Context, status: ReportStatus, outcome: Result | Cause) -> ReportStatus:
+    """Store the network step's figure, or why it has none beside the last good one, and finish the run."""
+    run = _run(status)
+    result = _result_of_this_basis(status)
+    if isinstance(outcome, Cause) and not result:
+        return _finish(context, status.replace(run=run.replace(failure=run.failure or outcome)))
+    result = result or Result(settings_hash=run.basis.settings_hash)
+    skipped = [entry for entry in result.skipped if entry.measurement != "network"][: MAX_SKIPPED - 2]
+    network = result.network
+    if isinstance(outcome, Cause):
+        skipped.append(Skipped(measurement="network", **dict(outcome)))
+        if not context.profile.spec.measurements.needs_compute:
+            status = status.replace(run=run.replace(failure=outcome))
+    else:
+        network = outcome.network
+        computed_now = context.profile.spec.measurements.needs_compute and not run.failure
+        seconds = (outcome.duration_seconds or 0) + (result.duration_seconds or 0 if computed_now else 0)
+        known = {
+            "duration_seconds": min(seconds, 1e9) or None,
+            "environment": result.environment or outcome.environment,
+        }
+        result = Result(**dict(result) | known)
+    result = with_network(result.replace(skipped=skipped), network, context.profile.spec.pipeline)
+    return _finish(context, status.replace(result=result, result_node_uid=run.basis.node_uid))
+
+
+def seen_from_peer(network: Network, caller: str) -> Network:
+    return network.replace(
+        peer=caller,
+        send_bytes_per_second=network.receive_bytes_per_second,
+        send_spread=network.receive_spread,
+        receive_bytes_per_second=network.send_bytes_per_second,
+        receive_spread=network.send_spread,
+    )
+
+
+def is_at(status: ReportStatus, step: Step) -> bool:
+    return status.run is not None and status.run.finished_at is None and status.run.step == step
+
+
+def _fail(context: Context, status: ReportStatus, cause: Cause) -> ReportStatus:
+    run = _run(status)
+    run = run.replace(failures=run.failures + 1)
+    status = status.replace(run=run, last_failure=Failure(step=run.step, time=context.now, **dict(cause)))
+    if is_fault(cause.reason) and run.failures < context.config.retries.attempts:
+        return _retry(status, context.now + context.backoff(run.failures), cause)
+    if run.step == "network":
+        return end_network(context, status, cause)
+    status = status.replace(run=run.replace(failure=cause))
+    # A network figure for the new settings could only be stored by dropping the last good result.
+    if cause.reason in _NO_POD_RUNS or (status.result and not _result_of_this_basis(status)):
+        return _finish(context, status)
+    return _after_compute(context, status)
+
+
+def _retry(status: ReportStatus, at: datetime, cause: Cause) -> ReportStatus:
+    return status.replace(run=_run(status).replace(attempt=None, retry_at=at, setback=cause))
+
+
+def _after_compute(context: Context, status: ReportStatus) -> ReportStatus:
+    if not context.profile.spec.measurements.network.enabled:
+        return _finish(context, status)
+    return status.replace(run=_run(status).replace(step="network", attempt=None, attempts=0, failures=0))
+
+
+def _finish(context: Context, status: ReportStatus) -> ReportStatus:
+    run = _run(status).replace(attempt=None, retry_at=None, setback=None, finished_at=context.now)
+    past = PastRun(
+        number=run.number,
+        finished_at=context.now,
+        settings_hash=run.basis.settings_hash,
+        failure=run.failure.reason if run.failure else None,
+        figures=headline(status.result, context.profile.spec) if status.result and not run.failure else None,
+    )
+    success = status.last_success if run.failure else Success(basis=run.basis, time=context.now)
+    return status.replace(run=run, last_success=success, history=[past, *status.history][:MAX_HISTORY])
+
+
+def _result_of_this_basis(status: ReportStatus) -> Result | None:
+    basis, result = _run(status).basis, status.result
+    same = result and (result.settings_hash, status.result_node_uid) == (basis.settings_hash, basis.node_uid)
+    return result if same else None
+
+
+def _run(status: ReportStatus) -> Run:
+    assert status.run
+    return status.run

@@ -1,0 +1,126 @@
+"""The manifest of an agent pod."""
+
+from gpuprofile_api import handover, keys
+from gpuprofile_api.handover import Step, Task
+from gpuprofile_api.selectors import Toleration
+from gpuprofile_api.spec import ProfileSpec
+from gpuprofile_operator import quantities
+from gpuprofile_operator.config import AgentConfig, Manifest, OperatorConfig
+from gpuprofile_operator.quantities import UNIT, Amounts
+from gpuprofile_operator.state import Node, Profile
+
+_USER_ID = 65532
+
+
+def tolerations(spec: ProfileSpec) -> list[Toleration]:
+    gpu_taints = dict.fromkeys(["nvidia.com/gpu", spec.device.resource_name])
+    return [
+        *(Toleration(key=key, operator="Exists", effect="NoSchedule") for key in gpu_taints),
+        *spec.nodes.tolerations,
+    ]
+
+
+def resources(agent: AgentConfig, spec: ProfileSpec, step: Step, gpus: int) -> tuple[Amounts, Amounts]:
+    """Requests and limits."""
+    chosen = agent.resources.network if step == "network" else agent.resources.for_compute(spec.device)
+    requests, limits = (
+        {name: amount * max(1, gpus) for name, amount in quantities.parse_all(given).items()}
+        for given in (chosen.requests, chosen.limits)
+    )
+    if gpus:
+        limits[spec.device.resource_name] = gpus * UNIT
+    return limits | requests, limits  # Kubernetes takes a limit with no request as the request too
+
+
+def agent_pod(name: str, profile: Profile, node: Node, task: Task, config: OperatorConfig) -> Manifest:
+    agent = config.agent
+    on_this_node = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node.name]}]}
+    spec: Manifest = {
+        "restartPolicy": "Never",
+        "serviceAccountName": agent.service_account_name,
+        "automountServiceAccountToken": False,
+        "enableServiceLinks": False,
+        "priorityClassName": agent.priority_class_name,
+        "terminationGracePeriodSeconds": 5,
+        # Frees the GPUs even while the operator is down.
+        "activeDeadlineSeconds": int(profile.spec.schedule.time_limit.total_seconds()),
+        # Through the scheduler, never by nodeName: the kubelet would fail a pod whose GPUs were just taken.
+        "affinity": {
+            "nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [on_this_node]}}
+        },
+        "tolerations": [toleration.to_dict() for toleration in tolerations(profile.spec)],
+        "imagePullSecrets": agent.image_pull_secrets,
+        "securityContext": {
+            "runAsNonRoot": True,
+            "runAsUser": _USER_ID,
+            "runAsGroup": _USER_ID,
+            "seccompProfile": {"type": "RuntimeDefault"},
+        },
+        "containers": [_container(profile, node, task, agent)],
+        "volumes": [{"name": "tmp", "emptyDir": {}}],
+    }
+    if task.gpus and agent.runtime_class_name:
+        spec["runtimeClassName"] = agent.runtime_class_name
+    labels = {
+        "app.kubernetes.io/name": "gpuprofile",
+        "app.kubernetes.io/component": "agent",
+        keys.PROFILE_LABEL: profile.name,
+        keys.STEP_LABEL: task.step,
+        keys.ATTEMPT_LABEL: task.session,
+    }
+    metadata = {
+        "name": name,
+        "namespace": config.namespace,
+        "labels": labels,
+        "annotations": {keys.NODE_ANNOTATION: node.name},
+        "ownerReferences": [owned_by(profile)],
+    }
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
+
+
+def owned_by(profile: Profile) -> Manifest:
+    return {
+        "apiVersion": keys.API_VERSION,
+        "kind": keys.PROFILE_KIND,
+        "name": profile.name,
+        "uid": profile.uid,
+        "controller": True,
+    }
+
+
+def _container(profile: Profile, node: Node, task: Task, agent: AgentConfig) -> Manifest:
+    assert profile.model
+    requests, limits = resources(agent, profile.spec, task.step, task.gpus)
+    values = {
+        handover.TASK_VARIABLE: task.model_dump_json(exclude_defaults=True),
+        "HOME": "/tmp",
+        "USER": "gpuprofile",
+    }
+    if task.step == "compute":
+        values[handover.CONFIG_VARIABLE] = profile.model.text
+    if not task.gpus:
+        values["NVIDIA_VISIBLE_DEVICES"] = "void"
+    # The kubelet expands $(NAME) in a value, and $$ to $.
+    env: list[Manifest] = [{"name": key, "value": value.replace("$", "$$")} for key, value in values.items()]
+    env.append({"name": handover.POD_IP_VARIABLE, "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}})
+    if "memory" in limits:
+        from_limit = {"resourceFieldRef": {"resource": "limits.memory"}}
+        env.append({"name": handover.MEMORY_LIMIT_VARIABLE, "valueFrom": from_limit})
+    return {
+        "name": "agent",
+        "image": agent.image_for(node.labels),
+        "imagePullPolicy": agent.image_pull_policy,
+        "command": ["gpuprofile-agent"],
+        "env": [*env, *agent.env],
+        "resources": {
+            "requests": {name: quantities.render(amount) for name, amount in requests.items()},
+            "limits": {name: quantities.render(amount) for name, amount in limits.items()},
+        },
+        "securityContext": {
+            "allowPrivilegeEscalation": False,
+            "readOnlyRootFilesystem": True,
+            "capabilities": {"drop": ["ALL"]},
+        },
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+        "volumeMounts": [{"name": "tmp", "mountPath": "/tmp"}],
+    }

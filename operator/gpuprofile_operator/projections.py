@@ -1,0 +1,169 @@
+"""From the API server's JSON to the projections in `state`."""
+
+import logging
+from datetime import datetime
+from typing import Any, TypeVar
+
+from pydantic import ValidationError
+
+from gpuprofile_api import configs, keys
+from gpuprofile_api.base import Document, digest, one_line
+from gpuprofile_api.configs import ModelConfig
+from gpuprofile_api.problems import Cause, Problem, Reason, explain
+from gpuprofile_api.spec import ProfileSpec
+from gpuprofile_api.status import ProfileStatus, ReportStatus
+from gpuprofile_operator import quantities
+from gpuprofile_operator.quantities import UNIT, Amounts
+from gpuprofile_operator.state import AgentPod, Node, Profile, Report, Taint, Workload
+
+Body = dict[str, Any]
+Status = TypeVar("Status", bound=Document)
+
+CORDON = Taint("node.kubernetes.io/unschedulable", "", "NoSchedule")
+
+log = logging.getLogger(__name__)
+
+
+def profile(body: Body) -> Profile | None:
+    meta = body["metadata"]
+    if "deletionTimestamp" in meta:
+        return None
+    status = _status(ProfileStatus, body)
+    spec, model, fault = ProfileSpec(), None, None
+    try:
+        spec = ProfileSpec.model_validate(body.get("spec", {}))
+        model = _pinned(spec, status) if spec.model.name else configs.from_source(spec.model)
+    except ValidationError as error:
+        fault = Problem(Reason.INVALID_SPEC, f"{explain(error, 'spec')}. Correct the profile.").cause
+    except Problem as problem:
+        fault = problem.cause
+    return Profile(
+        meta["name"],
+        meta["uid"],
+        meta["resourceVersion"],
+        meta["generation"],
+        _rerun(meta),
+        spec,
+        model,
+        fault,
+        status,
+    )
+
+
+def _pinned(spec: ProfileSpec, status: ProfileStatus) -> ModelConfig | None:
+    pinned = status.model
+    if pinned and pinned.config and (pinned.name, pinned.revision) == (spec.model.name, spec.model.revision):
+        return configs.clean(pinned.config, "status.model.config", pinned.name)
+    return None
+
+
+def report(body: Body) -> Report:
+    meta = body["metadata"]
+    owners = (owner["uid"] for owner in meta.get("ownerReferences", ()) if owner["kind"] == keys.PROFILE_KIND)
+    return Report(
+        name=meta["name"],
+        uid=meta["uid"],
+        version=meta["resourceVersion"],
+        profile=body["spec"]["profile"],
+        profile_uid=next(owners, None),
+        node_name=body["spec"]["nodeName"],
+        rerun=_rerun(meta),
+        status=_status(ReportStatus, body),
+    )
+
+
+def _status(model: type[Status], body: Body) -> Status:
+    try:
+        return model.model_validate(body.get("status", {}))
+    except ValidationError as error:
+        log.warning("Ignoring the status of %s: %s", body["metadata"]["name"], explain(error, "status"))
+        return model()
+
+
+def _rerun(meta: Body) -> str | None:
+    value = meta.get("annotations", {}).get(keys.RERUN_ANNOTATION)
+    return None if value is None else digest(value)
+
+
+def node(body: Body) -> Node:
+    meta, spec, status = body["metadata"], body.get("spec", {}), body.get("status", {})
+    taints = [Taint(taint["key"], taint.get("value", ""), taint["effect"]) for taint in spec.get("taints", ())]
+    return Node(
+        name=meta["name"],
+        uid=meta["uid"],
+        labels=dict(meta.get("labels", {})),
+        own_annotations={key: value for key, value in meta.get("annotations", {}).items() if keys.is_node_key(key)},
+        taints=(CORDON, *taints) if spec.get("unschedulable") else tuple(taints),
+        ready=_condition(status, "Ready").get("status") == "True",
+        boot_id=status.get("nodeInfo", {}).get("bootID", "")[:64] or None,
+        capacity=quantities.parse_all(status.get("capacity")),
+        allocatable=quantities.parse_all(status.get("allocatable")),
+    )
+
+
+def pod(body: Body, agent_namespace: str) -> AgentPod | Workload | None:
+    meta, spec, status = body["metadata"], body["spec"], body.get("status", {})
+    if meta["namespace"] == agent_namespace and keys.ATTEMPT_LABEL in meta.get("labels", {}):
+        return _agent_pod(meta, spec, status)
+    # A pod that has preempted others is not bound yet, but the room that it made is spoken for.
+    node_name = spec.get("nodeName") or status.get("nominatedNodeName")
+    if not node_name or status.get("phase") in ("Succeeded", "Failed"):
+        return None
+    return Workload(node_name, _requests(spec))
+
+
+def _requests(spec: Body) -> Amounts:
+    """As the scheduler counts them."""
+
+    def of(holder: Body) -> Amounts:
+        return quantities.parse_all(holder.get("resources", {}).get("requests"))
+
+    running: Amounts = {}
+    starting: Amounts = {}
+    for container in spec.get("initContainers", ()):
+        together = quantities.add(running, of(container))
+        starting = quantities.highest(starting, together)
+        if container.get("restartPolicy") == "Always":
+            running = together
+    for container in spec["containers"]:
+        running = quantities.add(running, of(container))
+    total = quantities.highest(running, starting) | of(spec) | {"pods": UNIT}
+    return quantities.add(total, quantities.parse_all(spec.get("overhead")))
+
+
+def _agent_pod(meta: Body, spec: Body, status: Body) -> AgentPod:
+    states = (entry.get("state", {}) for entry in status.get("containerStatuses", ()) if entry["name"] == "agent")
+    state: Body = next(states, {})
+    ended = state.get("terminated", {})
+    scheduled, disrupted = _condition(status, "PodScheduled"), _condition(status, "DisruptionTarget")
+    troubles = (
+        status,
+        ended,
+        state.get("waiting", {}),
+        scheduled if scheduled.get("status") == "False" else {},
+    )
+    return AgentPod(
+        name=meta["name"],
+        uid=meta["uid"],
+        profile=meta["labels"].get(keys.PROFILE_LABEL, ""),
+        attempt=meta["labels"][keys.ATTEMPT_LABEL],
+        node_name=spec.get("nodeName") or meta.get("annotations", {}).get(keys.NODE_ANNOTATION, ""),
+        created_at=datetime.fromisoformat(meta["creationTimestamp"]),
+        phase=status.get("phase", "Pending"),
+        bound="nodeName" in spec,
+        ip=status.get("podIP"),
+        deadline=datetime.fromisoformat(meta["deletionTimestamp"]) if "deletionTimestamp" in meta else None,
+        trouble=next((_cause(source) for source in troubles if source.get("reason")), None),
+        disruption=_cause(disrupted) if disrupted.get("status") == "True" else None,
+        exit_code=ended.get("exitCode"),
+        termination_message=ended.get("message", ""),
+    )
+
+
+def _condition(status: Body, kind: str) -> Body:
+    return next((entry for entry in status.get("conditions", ()) if entry["type"] == kind), {})
+
+
+def _cause(source: Body) -> Cause:
+    """Unchecked, because Kubernetes' reasons are free text. They are only compared, or quoted in a message."""
+    return Cause.model_construct(reason=source.get("reason", ""), message=one_line(source.get("message", ""), 500))

@@ -1,0 +1,1 @@
+"""Pure functions from stored results to node keys, summaries and metrics."""

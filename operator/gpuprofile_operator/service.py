@@ -1,0 +1,37 @@
+"""Wires the operator's parts together, and runs them until one ends."""
+
+import asyncio
+import signal
+
+from aiohttp import web
+
+from gpuprofile_operator.config import OperatorConfig
+from gpuprofile_operator.kube import Api
+from gpuprofile_operator.loop import Loop
+from gpuprofile_operator.server import make_app
+from gpuprofile_operator.store import Store
+from gpuprofile_operator.watches import watch
+
+
+async def serve(config: OperatorConfig) -> None:
+    main = asyncio.current_task()
+    assert main
+    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, main.cancel)  # until kopf sets its own
+    api = await Api.connect()
+    store = Store(config.namespace)
+    loop = Loop(api, store, config)
+    server = web.AppRunner(make_app(store, loop), access_log=None, shutdown_timeout=1)
+    try:
+        await server.setup()
+        await web.TCPSite(server, config.metrics.address or None, config.metrics.port).start()
+        await loop.list_if_due()  # kopf looks for the CRDs only once, so they must be there by then
+        stop = asyncio.Event()
+        looping = asyncio.create_task(loop.run())
+        looping.add_done_callback(lambda _: stop.set())
+        await watch(store, stop)
+        if looping.done():
+            looping.result()  # a fault in the loop ends the process, and Kubernetes starts a new one
+        looping.cancel()
+    finally:
+        await server.cleanup()
+        await api.close()

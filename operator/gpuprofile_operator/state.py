@@ -1,0 +1,117 @@
+"""What the operator knows of the cluster: a small, immutable projection of each object."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import cached_property
+from typing import NamedTuple
+
+from gpuprofile_api.configs import ModelConfig
+from gpuprofile_api.problems import Cause
+from gpuprofile_api.result import Result
+from gpuprofile_api.spec import ProfileSpec
+from gpuprofile_api.status import PinnedModel, ProfileStatus, ReportStatus
+from gpuprofile_operator.quantities import Amounts
+
+
+@dataclass(frozen=True)
+class Profile:
+    name: str
+    uid: str
+    version: str
+    generation: int
+    rerun: str | None
+    spec: ProfileSpec
+    """The default spec, where the real one could not be read."""
+    model: ModelConfig | None
+    """None while a Hub config is still to be fetched, or when `fault` says why there is none."""
+    fault: Cause | None
+    status: ProfileStatus
+
+    @cached_property
+    def settings_hash(self) -> str | None:
+        return self.spec.settings_hash(self.model.name, self.model.text) if self.model else None
+
+
+@dataclass(frozen=True)
+class Report:
+    name: str
+    uid: str
+    version: str
+    profile: str
+    profile_uid: str | None
+    node_name: str
+    rerun: str | None
+    status: ReportStatus
+
+
+class Taint(NamedTuple):
+    key: str
+    value: str
+    effect: str
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    name: str
+    uid: str
+    labels: dict[str, str]
+    own_annotations: dict[str, str]
+    taints: tuple[Taint, ...]
+    ready: bool
+    boot_id: str | None
+    capacity: Amounts
+    allocatable: Amounts
+
+
+@dataclass(frozen=True, slots=True)
+class Workload:
+    """Somebody else's pod that holds, or is about to hold, part of a node."""
+
+    node_name: str
+    requests: Amounts
+
+
+@dataclass(frozen=True, slots=True)
+class AgentPod:
+    name: str
+    uid: str
+    profile: str
+    attempt: str
+    """The same on both pods of a network pair."""
+    node_name: str
+    """Where it is meant to run, bound or not."""
+    created_at: datetime
+    phase: str = "Pending"
+    bound: bool = False
+    ip: str | None = None
+    deadline: datetime | None = None
+    """When its deletion is due to be over, once it is being deleted."""
+    trouble: Cause | None = None
+    """Kubernetes' own word on why it is unscheduled, waiting or failed."""
+    disruption: Cause | None = None
+    """Why it was preempted or evicted."""
+    exit_code: int | None = None
+    termination_message: str = ""
+
+    @property
+    def finished(self) -> bool:
+        return self.phase in ("Succeeded", "Failed")
+
+
+@dataclass(frozen=True)
+class Fleet:
+    """Objects are keyed by name."""
+
+    profiles: Mapping[str, Profile] = field(default_factory=dict)
+    reports: Mapping[str, Report] = field(default_factory=dict)
+    nodes: Mapping[str, Node] = field(default_factory=dict)
+    pods: Mapping[str, AgentPod] = field(default_factory=dict)
+    requested: Mapping[str, Amounts] = field(default_factory=dict)
+    """By node: what other pods request there."""
+    outcomes: Mapping[str, Result | Cause] = field(default_factory=dict)
+    """By pod UID: what its log held."""
+    rejections: Mapping[str, Cause] = field(default_factory=dict)
+    """By pod name: why the API server would not create it."""
+    fetched: Mapping[str, PinnedModel] = field(default_factory=dict)
+    """By profile UID: the Hub's latest answer, until it is in the profile's status."""

@@ -1,0 +1,91 @@
+"""All that the operator holds in memory. None of it is needed after a restart."""
+
+import asyncio
+from functools import partial
+from typing import Any
+
+from gpuprofile_api.problems import Cause
+from gpuprofile_api.result import Result
+from gpuprofile_api.status import PinnedModel
+from gpuprofile_operator import projections, quantities
+from gpuprofile_operator.cache import Cache
+from gpuprofile_operator.kube import NODES, PODS, PROFILES, REPORTS, Api, Resource
+from gpuprofile_operator.quantities import Amounts
+from gpuprofile_operator.state import AgentPod, Fleet, Workload
+
+
+class Store:
+    def __init__(self, agent_namespace: str) -> None:
+        self.changed = asyncio.Event()
+        self.listed = False
+        self.profiles = Cache(projections.profile, self._wake)
+        self.reports = Cache(projections.report, self._wake)
+        self.nodes = Cache(projections.node, self._wake)
+        self.pods = Cache(partial(projections.pod, agent_namespace=agent_namespace), self._pod_changed)
+        self.caches: dict[Resource, Cache[Any]] = {
+            PROFILES: self.profiles,
+            REPORTS: self.reports,
+            NODES: self.nodes,
+            PODS: self.pods,
+        }
+        self.outcomes: dict[str, Result | Cause] = {}
+        self.rejections: dict[str, Cause] = {}
+        self.fetched: dict[str, PinnedModel] = {}
+        self._agent_pods: dict[str, AgentPod] = {}
+        self._requested: dict[str, Amounts] = {}
+
+    async def list_all(self, api: Api) -> None:
+        for resource, cache in self.caches.items():
+            listed: set[str] = set()
+            version = 0
+            async for page in api.pages(resource):
+                version = int(page["metadata"]["resourceVersion"])
+                listed.update(map(cache.put_listed, page["items"]))
+            cache.finish_list(listed, version)
+        self.listed = True
+
+    def snapshot(self) -> Fleet:
+        """A copy that later events do not change."""
+        return Fleet(
+            profiles=dict(self.profiles.items),
+            reports=dict(self.reports.items),
+            nodes=dict(self.nodes.items),
+            pods=dict(self._agent_pods),
+            requested=dict(self._requested),
+            outcomes=dict(self.outcomes),
+            rejections=dict(self.rejections),
+            fetched=dict(self.fetched),
+        )
+
+    def drop_unused(self) -> None:
+        """Forget answers about pods, attempts and profiles that are gone."""
+        attempts = [run.attempt for r in self.reports.items.values() if (run := r.status.run) and run.attempt]
+        _keep(self.rejections, {a.pod for a in attempts} | {a.peer.pod for a in attempts if a.peer})
+        _keep(self.outcomes, {pod.uid for pod in self._agent_pods.values()})
+        _keep(
+            self.fetched,
+            {p.uid for p in self.profiles.items.values() if self.fetched.get(p.uid) != p.status.model},
+        )
+
+    def _wake(self, old: object, new: object) -> None:
+        self.changed.set()
+
+    def _pod_changed(self, old: AgentPod | Workload | None, new: AgentPod | Workload | None) -> None:
+        """Other people's pods wake nothing: they come and go all the time, and the next tick sees the room."""
+        for pod, sign in ((old, -1), (new, 1)):
+            if isinstance(pod, Workload):
+                change = {name: sign * amount for name, amount in pod.requests.items()}
+                total = quantities.add(self._requested.pop(pod.node_name, {}), change)
+                if any(total.values()):
+                    self._requested[pod.node_name] = total
+        if isinstance(old, AgentPod):
+            del self._agent_pods[old.name]
+            self.changed.set()
+        if isinstance(new, AgentPod):
+            self._agent_pods[new.name] = new
+            self.changed.set()
+
+
+def _keep(answers: dict[str, Any], wanted: set[str]) -> None:
+    for key in answers.keys() - wanted:
+        del answers[key]

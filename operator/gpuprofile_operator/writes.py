@@ -1,0 +1,135 @@
+"""Carries out the planner's writes, and puts each answer in the store, so that the next pass sees it."""
+
+import logging
+from collections.abc import Iterable
+
+from gpuprofile_api import keys
+from gpuprofile_api.base import utc_now
+from gpuprofile_api.problems import Problem, Reason
+from gpuprofile_operator import actions
+from gpuprofile_operator.kube import EVENTS, NODES, PODS, PROFILES, REPORTS, Api, ApiError, Body, Resource
+from gpuprofile_operator.pods import owned_by
+from gpuprofile_operator.state import Profile, Report
+from gpuprofile_operator.store import Store
+
+log = logging.getLogger(__name__)
+
+
+class Writer:
+    def __init__(self, api: Api, store: Store, namespace: str) -> None:
+        self._api, self._store, self._namespace = api, store, namespace
+
+    async def write(self, action: actions.Write) -> None:
+        """Raises ApiError. After a conflict or a 404, the store already holds the truth."""
+        resource, name = target(action)
+        namespace = self._namespace if resource == PODS else None
+        path, cache = resource.path(name, namespace=namespace), self._store.caches[resource]
+        key = f"{namespace}/{name}" if namespace else name
+        try:
+            answer = await self._send(action, path)
+        except ApiError as error:
+            if isinstance(action, actions.CreatePod) and error.status in (400, 403, 404, 422):
+                self._reject(name, error)
+            elif error.status in (404, 409):
+                try:
+                    cache.put(await self._api.call("GET", path))
+                except ApiError as second:
+                    if second.status != 404:
+                        raise
+                    cache.forget(key)
+            raise
+        if answer["kind"] == "Status":
+            cache.forget(key)
+        else:
+            gone = isinstance(action, actions.DeletePod) and not answer["metadata"].get("deletionGracePeriodSeconds")
+            cache.put(answer, deleted=gone and not answer["metadata"].get("finalizers"))
+        if isinstance(action, actions.WriteReport):
+            await self._post(keys.REPORT_KIND, action.report, action.events)
+        elif isinstance(action, actions.WriteProfile):
+            await self._post(keys.PROFILE_KIND, action.profile, action.events)
+
+    async def _send(self, action: actions.Write, path: str) -> Body:
+        call, collection = self._api.call, path.rpartition("/")[0]
+        match action:
+            case actions.WriteProfile(profile, status):
+                return await call("PUT", f"{path}/status", _with_status(keys.PROFILE_KIND, profile, status.to_dict()))
+            case actions.WriteReport(report, status):
+                return await call("PUT", f"{path}/status", _with_status(keys.REPORT_KIND, report, status.to_dict()))
+            case actions.CreateReport():
+                return await call("POST", collection, _new_report(action))
+            case actions.CreatePod(manifest):
+                return await call("POST", collection, manifest)
+            case actions.DeleteReport(report):
+                return await call("DELETE", path, {"preconditions": {"uid": report.uid}})
+            case actions.DeletePod(pod, force):
+                grace = {"gracePeriodSeconds": 0} if force else {}
+                return await call("DELETE", path, {"preconditions": {"uid": pod.uid}, **grace})
+            case actions.WriteNode(node, labels, annotations):
+                # The UID keeps one machine's figures off another that has just taken its name.
+                metadata = {"uid": node.uid, "labels": labels, "annotations": annotations}
+                return await call("PATCH", path, {"metadata": metadata})
+
+    def _reject(self, pod_name: str, error: ApiError) -> None:
+        self._store.rejections[pod_name] = Problem(
+            Reason.POD_REJECTED,
+            f"The API server refused the agent's pod ({error.message[:700]}). "
+            "Check the namespace's quota and admission policies, and the chart's agent values.",
+        ).cause
+        self._store.changed.set()
+
+    async def _post(self, kind: str, subject: Profile | Report, events: Iterable[actions.Event]) -> None:
+        for event in events:
+            log.info("%s %s: %s: %s", kind, subject.name, event.reason, event.message)
+            now = utc_now().strftime("%Y-%m-%dT%H:%M:%SZ")
+            body = {
+                "metadata": {"generateName": f"{subject.name[:50].rstrip('.-')}-"},
+                "involvedObject": {
+                    "apiVersion": keys.API_VERSION,
+                    "kind": kind,
+                    "name": subject.name,
+                    "uid": subject.uid,
+                },
+                "type": "Warning" if event.warning else "Normal",
+                "reason": event.reason,
+                "message": event.message,
+                "source": {"component": "gpuprofile"},
+                "firstTimestamp": now,
+                "lastTimestamp": now,
+                "count": 1,
+            }
+            try:  # Kubernetes keeps the events of cluster-scoped objects in `default`
+                await self._api.call("POST", EVENTS.path(namespace="default"), body)
+            except ApiError as error:
+                log.warning("Could not post an event: %s", error)
+
+
+def target(action: actions.Write) -> tuple[Resource, str]:
+    match action:
+        case actions.WriteProfile(profile):
+            return PROFILES, profile.name
+        case actions.WriteReport(report) | actions.DeleteReport(report):
+            return REPORTS, report.name
+        case actions.CreateReport(name):
+            return REPORTS, name
+        case actions.CreatePod(manifest):
+            return PODS, manifest["metadata"]["name"]
+        case actions.DeletePod(pod):
+            return PODS, pod.name
+        case actions.WriteNode(node):
+            return NODES, node.name
+
+
+def _with_status(kind: str, subject: Profile | Report, status: Body) -> Body:
+    """The version makes the write fail if the object has changed since it was planned for."""
+    metadata = {"name": subject.name, "uid": subject.uid, "resourceVersion": subject.version}
+    return {"apiVersion": keys.API_VERSION, "kind": kind, "metadata": metadata, "status": status}
+
+
+def _new_report(action: actions.CreateReport) -> Body:
+    metadata = {
+        "name": action.name,
+        "labels": {keys.PROFILE_LABEL: action.profile.name},
+        "ownerReferences": [owned_by(action.profile)],
+    }
+    spec = {"profile": action.profile.name, "nodeName": action.node_name}
+    return {"apiVersion": keys.API_VERSION, "kind": keys.REPORT_KIND, "metadata": metadata, "spec": spec}

@@ -1,0 +1,103 @@
+"""`make demo`: from `kubectl apply` to figures in status, on nodes and in Prometheus."""
+
+import json
+import time
+from collections.abc import Callable
+
+import yaml
+from rich.console import Console
+
+from dev.cluster import NODES, Body
+from dev.light import LightCluster
+from dev.paths import ROOT, SetupError
+from gpuprofile_agent import runner
+from gpuprofile_api import keys
+from gpuprofile_api.hub import fetch_config
+from gpuprofile_api.problems import Problem
+from gpuprofile_api.spec import MeasurementSpec
+
+_EXAMPLE = ROOT / "examples/gpt2.yaml"
+_PATIENCE_SECONDS = 900
+
+_console = Console(markup=False, highlight=False, soft_wrap=True)
+
+
+def host_gpus() -> int:
+    try:
+        return len(runner.find_devices(MeasurementSpec(), "cuda"))
+    except Problem:
+        return 0
+
+
+def run_demo(cluster: LightCluster) -> None:
+    started = time.monotonic()
+
+    def say(text: str) -> None:
+        _console.print(f"[{time.monotonic() - started:3.0f} s] {text}")
+
+    say("Starting etcd, the API server, the scheduler, three stand-in nodes, the operator and Prometheus")
+    gpus = host_gpus()
+    cluster.up(gpus)
+    profile = _profile(gpus, say)
+    _show(f"kubectl apply -f - <<EOF\n{yaml.safe_dump(profile, sort_keys=False)}EOF", "")
+    cluster.apply(profile)
+    name = profile["metadata"]["name"]
+    _follow(cluster, name, say)
+
+    labels = ",".join(keys.node_key(name, label) for label in ("decode-tps", "prefill-tps", "network-mbps"))
+    for arguments in (["gpuprofiles"], ["gpureports"], ["nodes", "-L", labels]):
+        _show(f"kubectl get {' '.join(arguments)}", cluster.kubectl("get", *arguments))
+    annotation = keys.node_key(name, "summary")
+    summary = cluster.get("node", NODES[0])["metadata"]["annotations"][annotation]
+    _show(f"# the annotation {annotation} on {NODES[0]}", json.dumps(json.loads(summary), indent=2))
+    cluster.processes.wait_for("a scrape", lambda: cluster.query("gpuprofile_profile_ready == 1"))
+    promql = 'gpuprofile_model_tokens_per_second{phase="decode"}'
+    series = sorted(f"{entry['metric']['node']}  {entry['value'][1]}" for entry in cluster.query(promql))
+    _show(f"# Prometheus: {promql}", "\n".join(series))
+    _console.print(
+        "\nAll three nodes are this machine, so they differ only by noise, and their network is its loopback."
+    )
+    say("Done. `make cluster-up` leaves a cluster like this one running for you to try.")
+
+
+def _profile(gpus: int, say: Callable[[str], None]) -> Body:
+    profile: Body = yaml.safe_load(_EXAMPLE.read_text())
+    spec = profile["spec"]
+    if not gpus:
+        say("This machine has no NVIDIA GPU that torch can use, so each node measures its CPU")
+        spec["device"] = {"type": "cpu"}
+    try:
+        fetch_config(spec["model"]["name"], None, None)
+    except Problem as problem:
+        say(f"The Hub is out of reach ({problem.cause.reason}), so the gpt2 preset stands in")
+        spec["model"] = {"preset": "gpt2"}
+    return profile
+
+
+def _follow(cluster: LightCluster, name: str, say: Callable[[str], None]) -> None:
+    shown: dict[str, str] = {}
+
+    def is_ready() -> bool:
+        time.sleep(2)  # kubectl takes CPU time from the nodes, which are this machine
+        ready: Body = {}
+        for item in cluster.get("gpuprofiles,gpureports")["items"]:
+            status = item.get("status", {})
+            if item["kind"] == keys.PROFILE_KIND:
+                ready = next((entry for entry in status.get("conditions", []) if entry["type"] == "Ready"), {})
+                if status and not status["nodeCounts"]["selected"]:
+                    raise SetupError(ready["message"])
+            elif "phase" in status:
+                node, line = item["spec"]["nodeName"], f"{status['phase']}: {status['message']}"
+                if status["phase"] == "Failed":
+                    raise SetupError(f"{node} failed: {status['reason']}: {status['message']}")
+                if shown.get(node) != line:
+                    shown[node] = line
+                    say(f"{node}  {line}")
+        return ready.get("status") == "True"
+
+    cluster.processes.wait_for(f"the profile {name}", is_ready, _PATIENCE_SECONDS)
+
+
+def _show(command: str, output: str) -> None:
+    _console.print(f"\n{command if command.startswith('#') else f'$ {command}'}", style="bold")
+    _console.print(output.rstrip())

@@ -1,0 +1,113 @@
+"""A stand-in for the kubelet: registers nodes, follows the pods bound to them, and serves their logs."""
+
+import asyncio
+import itertools
+import json
+import os
+import ssl
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import aiohttp
+import psutil
+from aiohttp import web
+
+from dev.pod_process import Host, PodProcess
+from gpuprofile_operator.kube import NODES, PODS, Api, ApiError, Body
+
+
+def image_folder(cluster_folder: Path, image: str) -> Path:
+    return cluster_folder / "images" / image.replace("/", "_").replace(":", "_")
+
+
+class Kubelet:
+    def __init__(self, api: Api, folder: Path, server_url: str, pod_range: str, nodes: Sequence[str]) -> None:
+        self._host = Host(api, folder, server_url, lambda image: image_folder(folder, image))
+        self._nodes, self._pod_range = nodes, pod_range
+        self._addresses = (
+            f"{pod_range}.{a}.{b}" for a, b in itertools.cycle(itertools.product(range(1, 255), repeat=2))
+        )
+        self._pods: dict[str, PodProcess] = {}
+
+    async def run(self, gpus: int) -> None:
+        port = await self._serve_logs()
+        for name in self._nodes:
+            await self._host.api.call("POST", NODES.path(), _node(name, port, gpus))
+        tls = self._tls(ssl.Purpose.SERVER_AUTH, "admin")
+        async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(), read_bufsize=2**22) as session:
+            while True:
+                with suppress(aiohttp.ClientError, ApiError):
+                    await self._follow(session, tls)
+                await asyncio.sleep(1)
+
+    async def _follow(self, session: aiohttp.ClientSession, tls: ssl.SSLContext) -> None:
+        async with session.get(f"{self._host.server_url}{PODS.path()}?watch=true", ssl=tls) as response:
+            response.raise_for_status()
+            async for line in response.content:
+                event = json.loads(line)
+                if event["type"] != "ERROR" and event["object"]["spec"].get("nodeName") in self._nodes:
+                    self._on_pod(event["object"], gone=event["type"] == "DELETED")
+
+    def _on_pod(self, pod: Body, gone: bool) -> None:
+        uid = pod["metadata"]["uid"]
+        if uid not in self._pods:
+            # The operator is the one pod with a port. A fixed address stands in for its Service.
+            serves = pod["spec"]["containers"][0].get("ports")
+            self._pods[uid] = PodProcess(self._host, pod, f"{self._pod_range}.0.2" if serves else next(self._addresses))
+        if gone or "deletionTimestamp" in pod["metadata"]:
+            self._pods[uid].stop(pod["metadata"].get("deletionGracePeriodSeconds", 0))
+
+    async def _serve_logs(self) -> int:
+        async def logs(request: web.Request) -> web.Response:
+            wanted = (request.match_info["namespace"], request.match_info["pod"])
+            pod = next((pod for pod in reversed(self._pods.values()) if (pod.namespace, pod.name) == wanted), None)
+            if not pod or not pod.log.exists():
+                raise web.HTTPNotFound
+            lines = pod.log.read_bytes().splitlines(keepends=True)
+            tail = b"".join(lines[max(0, len(lines) - int(request.query.get("tailLines", len(lines)))) :])
+            return web.Response(body=tail[: int(request.query.get("limitBytes", len(tail)))])
+
+        app = web.Application()
+        app.add_routes([web.get("/containerLogs/{namespace}/{pod}/{container}", logs)])
+        runner = web.AppRunner(app)
+        await runner.setup()
+        await web.TCPSite(runner, "127.0.0.1", 0, ssl_context=self._tls(ssl.Purpose.CLIENT_AUTH, "server")).start()
+        return int(runner.addresses[0][1])
+
+    def _tls(self, purpose: ssl.Purpose, name: str) -> ssl.SSLContext:
+        context = ssl.create_default_context(purpose, cafile=self._host.folder / "ca.crt")
+        context.load_cert_chain(self._host.folder / f"{name}.crt", self._host.folder / f"{name}.key")
+        context.verify_mode = ssl.CERT_REQUIRED
+        return context
+
+
+def _node(name: str, port: int, gpus: int) -> Body:
+    # At least enough for an agent beside the operator, however small this machine is.
+    capacity = {
+        "cpu": str(max(os.cpu_count() or 1, gpus + 2)),
+        "memory": str(max(psutil.virtual_memory().total, (gpus + 2) * 3 * 2**30)),
+        "pods": "110",
+    }
+    if gpus:
+        capacity["nvidia.com/gpu"] = str(gpus)
+    return {
+        "metadata": {"name": name, "labels": {"kubernetes.io/hostname": name, "kubernetes.io/os": "linux"}},
+        "status": {
+            "capacity": capacity,
+            "allocatable": capacity,
+            "conditions": [{"type": "Ready", "status": "True", "reason": "KubeletReady"}],
+            "addresses": [{"type": "InternalIP", "address": "127.0.0.1"}],
+            "daemonEndpoints": {"kubeletEndpoint": {"Port": port}},
+            "nodeInfo": {"kubeletVersion": "stand-in"},
+        },
+    }
+
+
+async def _main(folder: str, server_url: str, pod_range: str, gpus: str, *nodes: str) -> None:
+    await Kubelet(await Api.connect(), Path(folder), server_url, pod_range, nodes).run(int(gpus))
+
+
+if __name__ == "__main__":
+    asyncio.run(_main(*sys.argv[1:]))

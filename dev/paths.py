@@ -1,0 +1,15 @@
+"""Where things are in the checkout."""
+
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+CHART = ROOT / "charts/gpuprofile"
+TOOLS = ROOT / ".tools"
+TOOLS_BIN = TOOLS / "env/bin"
+CLUSTER = ROOT / ".cluster"
+VENV_BIN = Path(sys.executable).parent
+
+
+class SetupError(Exception):
+    """Shown to the user without a traceback."""

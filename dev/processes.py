@@ -1,0 +1,105 @@
+"""A cluster's background processes. They are written down, so that another command can stop them."""
+
+import ctypes
+import os
+import signal
+import socket
+import subprocess
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import TypeVar
+
+import psutil
+
+from dev.paths import SetupError
+
+T = TypeVar("T")
+_PR_SET_PDEATHSIG = 1
+
+
+def die_with_parent() -> None:
+    """For `preexec_fn`: even a parent that is killed outright leaves nothing running."""
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
+def free_ports(count: int) -> list[int]:
+    sockets = [socket.create_server(("127.0.0.1", 0)) for _ in range(count)]
+    ports = [held.getsockname()[1] for held in sockets]
+    for held in sockets:
+        held.close()
+    return ports
+
+
+class Processes:
+    def __init__(self, folder: Path, *, outlive: bool = False) -> None:
+        self._logs, self._list, self._outlive = folder / "logs", folder / "processes", outlive
+        self._started: dict[str, subprocess.Popen[bytes]] = {}
+
+    def start(self, name: str, command: Sequence[str | Path], env: Mapping[str, str] | None = None) -> None:
+        self._logs.mkdir(exist_ok=True)
+        with (self._logs / f"{name}.log").open("ab") as log:
+            process = subprocess.Popen(
+                command,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                env=env,
+                start_new_session=True,
+                preexec_fn=None if self._outlive else die_with_parent,
+            )
+        self._started[name] = process
+        with self._list.open("a") as written:
+            print(process.pid, _start_ticks(process.pid), name, file=written)
+
+    def wait_for(self, what: str, check: Callable[[], T | None], seconds: float = 120) -> T:
+        """Gives up at once if a process ends meanwhile."""
+        deadline = time.monotonic() + seconds
+        while not (answer := check()):
+            for name, process in self._started.items():
+                if process.poll() is not None:
+                    tail = "\n".join((self._logs / f"{name}.log").read_text(errors="replace").splitlines()[-15:])
+                    raise SetupError(f"{name} ended while waiting for {what}:\n{tail}")
+            if time.monotonic() > deadline:
+                raise SetupError(f"Gave up waiting for {what} after {seconds:g} s.")
+            time.sleep(0.25)
+        return answer
+
+    def running(self) -> dict[str, psutil.Process]:
+        """A process ID can be reused, so the start time must match too."""
+        found = {}
+        for line in self._list.read_text().splitlines() if self._list.exists() else ():
+            pid, ticks, name = line.split()
+            with suppress(psutil.NoSuchProcess, OSError):
+                if _start_ticks(int(pid)) == ticks and psutil.Process(int(pid)).status() != psutil.STATUS_ZOMBIE:
+                    found[name] = psutil.Process(int(pid))
+        return found
+
+    def stop(self, name: str | None = None) -> None:
+        """Kill one or all, with their descendants. Their data is thrown away, so nothing is lost by it."""
+        family = []
+        for own_name, process in self.running().items():
+            if name in (None, own_name):
+                with suppress(psutil.NoSuchProcess):
+                    family += [process, *process.children(recursive=True)]
+                self._started.pop(own_name, None)
+        for process in family:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+        deadline = time.monotonic() + 10
+        while time.monotonic() < deadline and any(map(_is_alive, family)):
+            time.sleep(0.02)
+        for process in family:
+            with suppress(ChildProcessError):
+                os.waitpid(process.pid, os.WNOHANG)
+
+
+def _is_alive(process: psutil.Process) -> bool:
+    with suppress(psutil.NoSuchProcess):
+        return process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1
+    return False
+
+
+def _start_ticks(pid: int) -> str:
+    return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[19]

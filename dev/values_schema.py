@@ -1,0 +1,57 @@
+"""The chart's values schema. It refuses unknown keys, so a misspelt value is an error and not a default."""
+
+from gpuprofile_api.crds import Schema
+
+_TEXT = {"type": "string", "maxLength": 2048}
+_NAME = {"type": "string", "maxLength": 253, "pattern": r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$"}
+_FLAG = {"type": "boolean"}
+_QUANTITY = {"type": ["string", "number"], "minimum": 0, "pattern": r"^[0-9]+(\.[0-9]+)?([KMGTPE]i|[mkMGTPE])?$"}
+_KUBERNETES_OBJECT = {"type": "object"}
+
+
+def _fields(required: bool = True, /, **properties: Schema) -> Schema:
+    schema: Schema = {"type": "object", "additionalProperties": False, "properties": properties}
+    return schema | ({"required": list(properties)} if required else {})
+
+
+def _list(item: Schema) -> Schema:
+    return {"type": "array", "maxItems": 256, "items": item}
+
+
+def _map(value: Schema) -> Schema:
+    return {"type": "object", "maxProperties": 256, "additionalProperties": value}
+
+
+def _integer(least: int, most: int) -> Schema:
+    return {"type": "integer", "minimum": least, "maximum": most}
+
+
+def values_schema() -> Schema:
+    image = _fields(
+        repository={**_TEXT, "minLength": 1}, tag=_TEXT, pullPolicy={"enum": ["Always", "IfNotPresent", "Never"]}
+    )
+    resources = _fields(False, requests=_map(_QUANTITY), limits=_map(_QUANTITY))
+    env = _list({"type": "object", "required": ["name"], "properties": {"name": _TEXT, "value": {"type": "string"}}})
+    schema = _fields(
+        imagePullSecrets=_list(_fields(name=_NAME)),
+        operator=_fields(
+            image=image,
+            resources=resources,
+            nodeSelector=_map(_TEXT),
+            tolerations=_list(_KUBERNETES_OBJECT),
+            env=env,
+        ),
+        agent=_fields(
+            image=image,
+            imageByNodeLabel=_list(_fields(matchLabels=_map(_TEXT), image=_TEXT)),
+            runtimeClassName=_TEXT,
+            resources=_fields(perGpu=resources, cpuDevice=resources, network=resources),
+            env=env,
+        ),
+        priorityClass=_fields(create=_FLAG, name=_NAME, value=_integer(-(2**31), 10**9)),
+        hub=_fields(tokenSecrets=_list(_NAME)),
+        retries=_fields(attempts=_integer(1, 10), firstDelaySeconds=_integer(1, 3600)),
+        metrics=_fields(address=_TEXT, port=_integer(1024, 65535)),
+    )
+    schema["properties"]["global"] = _KUBERNETES_OBJECT  # Helm adds it when this is a subchart
+    return schema

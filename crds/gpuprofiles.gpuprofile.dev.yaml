@@ -296,13 +296,19 @@ spec:
                     type: object
                   config:
                     type: object
-                    description: The contents of a config.json.
+                    description: 'The contents of a config.json. Some tools drop its nulls, which changes the model:
+                      then use configJson.'
                     x-kubernetes-preserve-unknown-fields: true
+                  configJson:
+                    maxLength: 262144
+                    type: string
+                    description: The text of a config.json, which reaches the operator exactly as it is written.
                 type: object
                 default: {}
                 x-kubernetes-validations:
-                - message: give only one of preset, name and config
-                  rule: '[has(self.preset), has(self.name), has(self.config)].filter(given, given).size() <= 1'
+                - message: give only one of preset, name, config and configJson
+                  rule: '[has(self.preset), has(self.name), has(self.config), has(self.configJson)].filter(given,
+                    given).size() <= 1'
                 - message: revision and tokenSecretRef need a name
                   rule: has(self.name) || !(has(self.revision) || has(self.tokenSecretRef))
               nodes:

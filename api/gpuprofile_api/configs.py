@@ -38,10 +38,12 @@ class ModelConfig(Document):
 
 def from_source(source: ModelSource) -> ModelConfig:
     """The config of a model that is not on the Hub."""
-    if source.config is None:
-        preset = source.preset or DEFAULT_PRESET
-        return clean(PRESETS[preset], "model.preset", preset)
-    return clean(source.config, "model.config")
+    if source.config is not None:
+        return clean(source.config, "model.config")
+    if source.config_json is not None:
+        return clean(source.config_json, "model.configJson")
+    preset = source.preset or DEFAULT_PRESET
+    return clean(PRESETS[preset], "model.preset", preset)
 
 
 def clean(config: object, origin: str, name: str | None = None) -> ModelConfig:
@@ -69,6 +71,8 @@ def invalid_config(origin: str, fault: str) -> Problem:
 def _clean(value: Any, path: str) -> Any:
     if isinstance(value, list):
         return [_clean(item, path) for item in value]
+    if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
+        return int(value)  # as Kubernetes stores it, so that a config hashes the same everywhere
     if not isinstance(value, dict):
         return value
     cleaned = {}

@@ -83,15 +83,17 @@ class ModelSource(Settings):
     token_secret_ref: SecretKey | None = None
     """A token for a private or gated Hub model. Only the operator reads it."""
     config: Annotated[dict[str, Any], WithJsonSchema({"type": "object"})] | None = None
-    """The contents of a config.json."""
+    """The contents of a config.json. Some tools drop its nulls, which changes the model: then use configJson."""
+    config_json: Annotated[str, Field(max_length=2**18)] | None = None
+    """The text of a config.json, which reaches the operator exactly as it is written."""
 
 
 _CheckedModelSource = Annotated[
     ModelSource,
     Rule(
-        "give only one of preset, name and config",
-        "[has(self.preset), has(self.name), has(self.config)].filter(given, given).size() <= 1",
-        lambda it: sum(given is not None for given in (it.preset, it.name, it.config)) <= 1,
+        "give only one of preset, name, config and configJson",
+        "[has(self.preset), has(self.name), has(self.config), has(self.configJson)].filter(given, given).size() <= 1",
+        lambda it: sum(given is not None for given in (it.preset, it.name, it.config, it.config_json)) <= 1,
     ),
     Rule(
         "revision and tokenSecretRef need a name",

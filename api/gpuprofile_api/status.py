@@ -9,6 +9,7 @@ from gpuprofile_api.configs import MAX_CONFIG_BYTES
 from gpuprofile_api.handover import Step
 from gpuprofile_api.problems import Cause
 from gpuprofile_api.result import PeakSource, Result, Timing
+from gpuprofile_api.spec import ModelSource
 
 MAX_HISTORY = 10
 MAX_LISTED_NODES = 50
@@ -233,6 +234,9 @@ class PinnedModel(Document):
     config: Annotated[str, Field(max_length=MAX_CONFIG_BYTES)] | None = None
     """The config fetched from the Hub, as JSON."""
     failure: FetchFailure | None = None
+
+    def is_of(self, source: ModelSource) -> bool:
+        return (self.name, self.revision) == (source.name, source.revision)
 
 
 class NodeCounts(Document):

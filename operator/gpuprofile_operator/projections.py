@@ -1,6 +1,7 @@
 """From the API server's JSON to the projections in `state`."""
 
 import logging
+from contextlib import suppress
 from datetime import datetime
 from typing import Any, TypeVar
 
@@ -9,8 +10,9 @@ from pydantic import ValidationError
 from gpuprofile_api import configs, keys
 from gpuprofile_api.base import Document, digest, one_line
 from gpuprofile_api.configs import ModelConfig
+from gpuprofile_api.files import Unreadable, parse_json
 from gpuprofile_api.problems import Cause, Problem, Reason, explain
-from gpuprofile_api.spec import ProfileSpec
+from gpuprofile_api.spec import ModelSource, ProfileSpec
 from gpuprofile_api.status import ProfileStatus, ReportStatus
 from gpuprofile_operator import quantities
 from gpuprofile_operator.quantities import UNIT, Amounts
@@ -20,6 +22,8 @@ Body = dict[str, Any]
 Status = TypeVar("Status", bound=Document)
 
 CORDON = Taint("node.kubernetes.io/unschedulable", "", "NoSchedule")
+
+_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +36,7 @@ def profile(body: Body) -> Profile | None:
     spec, model, fault = ProfileSpec(), None, None
     try:
         spec = ProfileSpec.model_validate(body.get("spec", {}))
-        model = _pinned(spec, status) if spec.model.name else configs.from_source(spec.model)
+        model = _pinned(spec, status) if spec.model.name else configs.from_source(_as_applied(spec.model, meta))
     except ValidationError as error:
         fault = Problem(Reason.INVALID_SPEC, f"{explain(error, 'spec')}. Correct the profile.").cause
     except Problem as problem:
@@ -50,9 +54,24 @@ def profile(body: Body) -> Profile | None:
     )
 
 
+def _as_applied(source: ModelSource, meta: Body) -> ModelSource:
+    """`kubectl apply` keeps nulls only in its annotation. Without `sliding_window: null`, Mistral gets a window."""
+    with suppress(KeyError, TypeError, Unreadable):
+        applied = parse_json(meta["annotations"][_LAST_APPLIED])["spec"]["model"]["config"]
+        if source.config is not None and _without_nulls(applied) == source.config:
+            return source.replace(config=applied)
+    return source
+
+
+def _without_nulls(value: object) -> object:
+    if isinstance(value, dict):
+        return {key: _without_nulls(item) for key, item in value.items() if item is not None}
+    return [_without_nulls(item) for item in value] if isinstance(value, list) else value
+
+
 def _pinned(spec: ProfileSpec, status: ProfileStatus) -> ModelConfig | None:
     pinned = status.model
-    if pinned and pinned.config and (pinned.name, pinned.revision) == (spec.model.name, spec.model.revision):
+    if pinned and pinned.config and pinned.is_of(spec.model):
         return configs.clean(pinned.config, "status.model.config", pinned.name)
     return None
 

@@ -11,7 +11,7 @@ from gpuprofile_operator import projections, quantities
 from gpuprofile_operator.cache import Cache
 from gpuprofile_operator.kube import NODES, PODS, PROFILES, REPORTS, Api, Resource
 from gpuprofile_operator.quantities import Amounts
-from gpuprofile_operator.state import AgentPod, Fleet, Workload
+from gpuprofile_operator.state import AgentPod, Fleet, Profile, Workload
 
 
 class Store:
@@ -62,10 +62,7 @@ class Store:
         attempts = [run.attempt for r in self.reports.items.values() if (run := r.status.run) and run.attempt]
         _keep(self.rejections, {a.pod for a in attempts} | {a.peer.pod for a in attempts if a.peer})
         _keep(self.outcomes, {pod.uid for pod in self._agent_pods.values()})
-        _keep(
-            self.fetched,
-            {p.uid for p in self.profiles.items.values() if self.fetched.get(p.uid) != p.status.model},
-        )
+        _keep(self.fetched, {p.uid for p in self.profiles.items.values() if _is_news(self.fetched.get(p.uid), p)})
 
     def _wake(self, old: object, new: object) -> None:
         self.changed.set()
@@ -84,6 +81,10 @@ class Store:
         if isinstance(new, AgentPod):
             self._agent_pods[new.name] = new
             self.changed.set()
+
+
+def _is_news(answer: PinnedModel | None, profile: Profile) -> bool:
+    return answer is not None and answer.is_of(profile.spec.model) and answer != profile.status.model
 
 
 def _keep(answers: dict[str, Any], wanted: set[str]) -> None:

@@ -1,22 +1,18 @@
 """A config as a whole model on the `meta` device: every shape, and no memory."""
 
-import json
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import nn
 from transformers import (
-    CONFIG_MAPPING,
     MODEL_FOR_CAUSAL_LM_MAPPING,
-    MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING,
-    MODEL_FOR_MASKED_LM_MAPPING,
     AutoModel,
     AutoModelForCausalLM,
     PreTrainedConfig,
 )
-from transformers import __version__ as transformers_version
 
+from gpuprofile_agent.model.config import decoder_config, parse_config
 from gpuprofile_api.configs import ModelConfig, invalid_config
 from gpuprofile_api.problems import Problem, Reason
 
@@ -34,8 +30,8 @@ class Skeleton:
 
 def build_skeleton(source: ModelConfig, dtype: torch.dtype) -> Skeleton:
     try:
-        whole = _parse(source)
-        config = _decoder_config(whole, source.name)
+        whole = parse_config(source)
+        config = decoder_config(whole, source.name)
         with torch.device("meta"):
             if type(config) in MODEL_FOR_CAUSAL_LM_MAPPING:
                 model = AutoModelForCausalLM.from_config(config, dtype=dtype, trust_remote_code=False)
@@ -59,57 +55,6 @@ def unsupported(name: str, fault: str) -> Problem:
         Reason.UNSUPPORTED_MODEL,
         f"{name} cannot be measured block by block: {fault}. Measure a preset of a similar size instead.",
     )
-
-
-def _parse(source: ModelConfig) -> PreTrainedConfig:
-    settings = json.loads(source.text)
-    model_type = settings.pop("model_type")
-    if model_type not in CONFIG_MAPPING:
-        raise Problem(
-            Reason.REMOTE_CODE_REQUIRED,
-            f"transformers {transformers_version} has no code for model_type {model_type!r}, and code from the "
-            "Hub is never run. Check the spelling, or choose a model that transformers has built in.",
-        )
-    for key, value in (*settings.items(), *(settings.get("text_config") or {}).items()):
-        if key in _SIZES and not (isinstance(value, list) or value is None or (type(value) is int and value > 0)):
-            raise invalid_config(f"The config of {source.name}", f"{key} is {value!r}, not a positive integer")
-    config: PreTrainedConfig = CONFIG_MAPPING[model_type].from_dict(settings)
-    return config
-
-
-_SIZES = frozenset(
-    [
-        "hidden_size",
-        "n_embd",
-        "num_hidden_layers",
-        "n_layer",
-        "num_attention_heads",
-        "n_head",
-        "num_key_value_heads",
-        "head_dim",
-        "intermediate_size",
-        "vocab_size",
-        "max_position_embeddings",
-        "n_positions",
-    ]
-)
-
-
-def _decoder_config(whole: PreTrainedConfig, name: str) -> PreTrainedConfig:
-    config = whole.get_text_config(decoder=True)
-    generates = type(config) in MODEL_FOR_CAUSAL_LM_MAPPING or (
-        config is not whole and type(whole) in MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
-    )
-    is_encoder = getattr(config, "use_bidirectional_attention", None) in (True, "all") or (
-        type(config) in MODEL_FOR_MASKED_LM_MAPPING and not getattr(config, "is_decoder", False)
-    )
-    if not generates or is_encoder or whole.is_encoder_decoder or config.is_encoder_decoder:
-        raise Problem(
-            Reason.NOT_A_DECODER,
-            f"{name} (model_type {whole.model_type}) is not a decoder-only language model, so it has no decode "
-            "or prefill to time. Choose a model that generates text, such as Llama or Qwen.",
-        )
-    return config
 
 
 def _find_layers(model: Any, name: str) -> nn.ModuleList:

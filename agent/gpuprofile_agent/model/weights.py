@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import nn
 
-from gpuprofile_agent.model.skeleton import Skeleton, unsupported
+from gpuprofile_agent.model.skeleton import Skeleton
 
 _WEIGHT_STD = 0.02
 
@@ -28,18 +28,18 @@ def materialise(
         pulse()
     if device.type != "meta":
         for module in modules:
-            _mend(skeleton, module)
+            _mend(module)
 
 
-def _mend(skeleton: Skeleton, module: nn.Module) -> None:
-    for parameter in module.parameters(recurse=False):
-        sample = parameter.flatten()[:: max(1, parameter.numel() // 4096)]
-        # A router of zeros would send every token to the same experts, whose weights would then stay in cache.
-        if sample.isnan().any() or (parameter.dim() > 1 and not sample.any()):
-            parameter.normal_(std=_WEIGHT_STD)
-    for name, buffer in module.named_buffers(recurse=False):
-        if buffer.is_floating_point() and buffer.isnan().any():
-            raise unsupported(skeleton.config.model_type, f"transformers gives no value to its buffer {name}")
+def _mend(module: nn.Module) -> None:
+    """Any finite value costs the same, so what the model's code leaves unset gets a random one."""
+    for tensor in _own_tensors(module):
+        if tensor.is_floating_point():
+            sample = tensor.flatten()[:: max(1, tensor.numel() // 4096)]
+            # A router of zeros would send every token to the same experts, whose weights would then stay in cache.
+            is_blank = isinstance(tensor, nn.Parameter) and tensor.dim() > 1 and not sample.any()
+            if is_blank or sample.isnan().any():
+                tensor.normal_(std=_WEIGHT_STD)
 
 
 def _own_tensors(module: nn.Module) -> list[torch.Tensor]:

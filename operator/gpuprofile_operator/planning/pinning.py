@@ -19,7 +19,7 @@ def model_status(context: Context) -> PinnedModel | None:
     if not source.name:
         return PinnedModel(name=profile.model.name) if profile.model else None
     for known in (context.fleet.fetched.get(profile.uid), profile.status.model):
-        if known and (known.name, known.revision) == (source.name, source.revision):
+        if known and known.is_of(source):
             return known
     return PinnedModel(name=source.name, revision=source.revision)
 

@@ -1,0 +1,96 @@
+"""From a config's JSON to transformers' own class for it."""
+
+import dataclasses
+import json
+import re
+from typing import Any
+
+import transformers
+from transformers import (
+    CONFIG_MAPPING,
+    MODEL_FOR_CAUSAL_LM_MAPPING,
+    MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING,
+    MODEL_FOR_MASKED_LM_MAPPING,
+    PreTrainedConfig,
+)
+
+from gpuprofile_api.configs import ModelConfig, invalid_config
+from gpuprofile_api.problems import Problem, Reason
+
+_SIZE = re.compile(
+    r"(hidden|intermediate|vocab)_size|num_(hidden_layers|attention_heads|key_value_heads|experts_per_tok)"
+    r"|n_(embd|layer|head|positions)|head_dim|max_position_embeddings"
+)
+
+
+def parse_config(source: ModelConfig) -> PreTrainedConfig:
+    settings = json.loads(source.text, object_hook=_special_float)
+    model_type = settings["model_type"]
+    if model_type not in CONFIG_MAPPING:
+        raise Problem(
+            Reason.REMOTE_CODE_REQUIRED,
+            f"transformers {transformers.__version__} has no code for model_type {model_type!r}, and code from the "
+            "Hub is never run. Check the spelling, or choose a model that transformers has built in.",
+        )
+    for part in (settings, settings.get("text_config") or {}):
+        if fault := _size_fault(part):
+            raise invalid_config(f"The config of {source.name}", fault)
+    config: PreTrainedConfig = CONFIG_MAPPING[model_type].from_dict(_with_floats(settings, None))
+    return config
+
+
+def decoder_config(whole: PreTrainedConfig, name: str) -> PreTrainedConfig:
+    config = whole.get_text_config(decoder=True)
+    generates = type(config) in MODEL_FOR_CAUSAL_LM_MAPPING or (
+        config is not whole and type(whole) in MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
+    )
+    is_encoder = getattr(config, "use_bidirectional_attention", None) in (True, "all") or (
+        type(config) in MODEL_FOR_MASKED_LM_MAPPING and not getattr(config, "is_decoder", False)
+    )
+    if not generates or is_encoder or whole.is_encoder_decoder or config.is_encoder_decoder:
+        raise Problem(
+            Reason.NOT_A_DECODER,
+            f"{name} (model_type {whole.model_type}) is not a decoder-only language model, so it has no decode "
+            "or prefill to time. Choose a model that generates text, such as Llama or Qwen.",
+        )
+    return config
+
+
+def _size_fault(settings: dict[str, Any]) -> str | None:
+    """The library would build such a model, or fail without naming the field."""
+    for key, value in settings.items():
+        is_size = type(value) is int and (value > 0 or (value == 0 and key == "num_experts_per_tok"))
+        if _SIZE.fullmatch(key) and not (is_size or value is None or isinstance(value, list)):
+            return f"{key} is {value!r}, not a positive integer"
+    heads, groups = settings.get("num_attention_heads"), settings.get("num_key_value_heads")
+    if isinstance(heads, int) and isinstance(groups, int) and heads % groups:
+        return f"num_key_value_heads ({groups}) does not divide num_attention_heads ({heads})"
+    return None
+
+
+def _special_float(value: dict[str, Any]) -> Any:
+    """transformers writes infinity as {"__float__": "Infinity"}."""
+    return float(value["__float__"]) if value.keys() == {"__float__"} else value
+
+
+def _with_floats(settings: dict[str, Any], config_class: Any) -> dict[str, Any]:
+    """Kubernetes stores 1.0 as 1, and the library refuses an integer where it wants a float."""
+    if isinstance(model_type := settings.get("model_type"), str) and model_type in CONFIG_MAPPING:
+        config_class = CONFIG_MAPPING[model_type]
+    if not dataclasses.is_dataclass(config_class):
+        return settings
+    floats = {
+        field.name
+        for field in dataclasses.fields(config_class)
+        if "float" in str(field.type) and not re.search(r"\bint\b", str(field.type))
+    }
+    parts = getattr(config_class, "sub_configs", {})
+
+    def convert(key: str, value: Any) -> Any:
+        if isinstance(value, dict):
+            return _with_floats(value, parts.get(key))
+        if isinstance(value, list):
+            return [convert(key, item) for item in value]
+        return float(value) if key in floats and type(value) is int else value
+
+    return {key: convert(key, value) for key, value in settings.items()}

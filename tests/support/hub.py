@@ -1,0 +1,52 @@
+"""A server on loopback that answers as the Hub does."""
+
+import json
+import threading
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from tests.support.models import TINY_LLAMA
+
+COMMIT = "0123456789abcdef0123456789abcdef01234567"
+TOKEN = "hf_for_the_tests"
+
+
+class _Hub(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.server.requests.append(self.path)
+        _, _, model, _, revision, _ = self.path.split("/")
+        body = {"broken": b"{", "huge": b" " * 5 * 2**20}.get(model, json.dumps(TINY_LLAMA).encode())
+        status, code = 200, None
+        if model == "missing":
+            status, code = 401, "RepoNotFound"
+        elif model == "gated" and self.headers["Authorization"] != f"Bearer {TOKEN}":
+            status, code = 401, "GatedRepo"
+        elif model == "empty":
+            status, code = 404, "EntryNotFound"
+        elif model == "down":
+            status = 503
+        elif revision not in ("main", COMMIT):
+            status, code = 404, "RevisionNotFound"
+        self.send_response(status)
+        for name, value in {"X-Error-Code": code, "X-Repo-Commit": COMMIT, "Content-Length": len(body)}.items():
+            if value:
+                self.send_header(name, str(value))
+        self.end_headers()
+        if self.command == "GET":
+            self.wfile.write(body)
+
+    do_HEAD = do_GET
+
+    def log_message(self, *_):
+        pass
+
+
+@contextmanager
+def a_hub():
+    with ThreadingHTTPServer(("127.0.0.1", 0), _Hub) as server:
+        server.requests = []
+        server.url = f"http://127.0.0.1:{server.server_port}"
+        server.handle_error = lambda *_: None  # a client that has read enough hangs up
+        threading.Thread(target=server.serve_forever, kwargs={"poll_interval": 0.02}, daemon=True).start()
+        yield server
+        server.shutdown()

@@ -1,0 +1,61 @@
+"""Builders of results."""
+
+from datetime import UTC, datetime
+
+from gpuprofile_api.result import Device, Network, Result
+
+START = datetime(2026, 1, 1, tzinfo=UTC)
+
+
+def a_device(uuid="GPU-0", speed=1.0, fits=True, name="NVIDIA H100 80GB HBM3", at=START):
+    rate = {"spread": 0.01, "timing": "eager"}
+    return Device.model_validate(
+        {
+            "uuid": uuid,
+            "name": name,
+            "backend": "cuda",
+            "memoryBytes": 80 * 10**9,
+            "measuredAt": at,
+            "peak": {"flops": 989e12, "source": "datasheet"},
+            "block": {
+                "decode": [{"batchSize": 1, "contextTokens": 1024, "tokensPerSecond": 4000 * speed, **rate}],
+                "prefill": {"tokens": 1024, "tokensPerSecond": 1e6 * speed, "mfu": 0.45 * speed, **rate},
+            },
+            "estimate": {
+                "decode": [{"batchSize": 1, "tokensPerSecond": 120 * speed}],
+                "prefill": {"tokensPerSecond": 30000 * speed},
+                "weightBytes": 16 * 10**9,
+                "cacheBytes": 10**8,
+                "fits": fits,
+                "minDevices": 1 if fits else 2,
+                "blocksThatFit": 32 if fits else 19,
+            },
+            "training": {
+                "sequenceLength": 2048,
+                "batchSize": 1,
+                "tokensPerSecond": 3e5 * speed,
+                "spread": 0.01,
+                "mfu": 0.4 * speed,
+            },
+        }
+    )
+
+
+def a_network(send=1.25e9, receive=2.5e9, at=START):
+    return Network(
+        peer="whoever",
+        backend="gloo",
+        transport="tcp",
+        measured_at=at,
+        send_bytes_per_second=send,
+        send_spread=0.01,
+        receive_bytes_per_second=receive,
+        receive_spread=0.02,
+        round_trip_seconds=1e-4,
+    )
+
+
+def a_result(*devices, settings_hash="hash", **fields):
+    model = {"name": "m", "type": "llama", "layers": 32, "hiddenSize": 4096, "parameters": 8, "activeParameters": 8}
+    environment = {"agentVersion": "1", "torchVersion": "2", "dtype": "bfloat16"}
+    return Result(settings_hash=settings_hash, model=model, environment=environment, devices=list(devices), **fields)

@@ -1,0 +1,85 @@
+"""The commands, as a user runs them."""
+
+import json
+import os
+import subprocess
+
+import pytest
+import torch
+import yaml
+
+from dev.paths import ROOT, VENV_BIN
+from gpuprofile_api.result import Result
+from gpuprofile_cli import tables
+from tests.support.hub import a_hub
+from tests.support.models import ARCHITECTURES
+from tests.support.results import a_device, a_result
+
+
+@pytest.fixture
+def gpuprofile(tmp_path):
+    with a_hub() as hub:
+        own = {"HF_ENDPOINT": hub.url, "HF_HOME": str(tmp_path), "HF_TOKEN": "", "CUDA_VISIBLE_DEVICES": ""}
+        environment = os.environ | own | {"HF_HUB_OFFLINE": "0"}
+        yield lambda *arguments: subprocess.run(
+            [VENV_BIN / "gpuprofile", *arguments], capture_output=True, text=True, env=environment, cwd=tmp_path
+        )
+
+
+def test_run_prints_only_the_result_to_stdout(gpuprofile, tmp_path):
+    (tmp_path / "small.json").write_text(json.dumps(ARCHITECTURES["deepseek_v3"]))
+    done = gpuprofile("run", "small.json", "--device", "CPU", "--dtype", "bfloat16", "--batch-size", "2", "-o", "json")
+
+    assert done.returncode == 0, done.stderr
+    assert "cpu:0: prefill" in done.stderr
+    assert "null" not in done.stdout
+    result = Result.model_validate_json(done.stdout)
+    (device,) = result.devices
+    assert (result.model.name, result.environment.dtype, device.peak.source) == ("small", "bfloat16", "measured")
+    assert device.block.decode[0].batch_size == device.estimate.decode[0].batch_size == 2
+    assert device.training.mfu and result.environment.experts_implementation
+    assert [(entry.measurement, entry.reason) for entry in result.skipped] == [("network", "NoPeer")]
+
+
+def test_inspect_reads_a_hub_model(gpuprofile):
+    inspection = json.loads(gpuprofile("inspect", "team/small", "--sequence-length", "100", "-o", "json").stdout)
+    assert (inspection["parameters"], inspection["activeParameters"]) == (161_856, 161_856)
+    assert inspection["trainingFlopsPerToken"] == 6 * (161_856 - 300 * 64) + 12 * 4 * 64 * 100
+
+
+@pytest.mark.parametrize(
+    ("arguments", "code", "words"),
+    [
+        ("run llama3.1-8b", 2, "ModelNotFound: There is no preset llama3.1-8b. Did you mean llama-3.1-8b"),
+        ("run team/gated", 2, "ModelGated"),
+        ("run ./nowhere", 2, "nowhere does not exist"),
+        ("run -f nowhere.yaml", 2, "No such file"),
+        ("run gpt2 --dtype int4", 2, "spec.dtype"),
+        ("run gpt2 --revision main", 2, "--revision needs a model on the Hub"),
+        ("run gpt2 --no-block --no-training", 2, "enable block or training"),
+        ("run bert.json --device cpu", 2, "NotADecoder"),
+        ("run huge.json --device cpu", 1, "BlockTooLarge"),
+        ("run gpt2 --device cuda", 1, "NoGPU"),
+        pytest.param("run gpt2", 1, "--device cpu", marks=pytest.mark.skipif(torch.mps.is_available(), reason="a Mac")),
+    ],
+)
+def test_bad_input_ends_in_one_line_and_no_result(gpuprofile, tmp_path, arguments, code, words):
+    (tmp_path / "bert.json").write_text('{"model_type": "bert"}')
+    (tmp_path / "huge.json").write_text('{"model_type": "llama", "hidden_size": 1048576}')
+    done = gpuprofile(*arguments.split())
+    assert (done.returncode, done.stdout) == (code, "")
+    assert words in done.stderr.splitlines()[-1]
+    assert "Traceback" not in done.stderr
+
+
+def test_crds_prints_what_is_in_the_crds_folder(gpuprofile):
+    files = [yaml.safe_load(path.read_text()) for path in sorted((ROOT / "crds").iterdir())]
+    assert list(yaml.safe_load_all(gpuprofile("crds").stdout)) == files
+
+
+def test_the_table_says_what_its_figures_rest_on_and_keeps_names_as_text(capsys):
+    device = a_device(fits=False, name="[red]card")
+    tables.print_result(a_result(device.replace(peak=device.peak.replace(source="measured"))))
+    shown = " ".join(capsys.readouterr().out.split())
+    for words in ("[red]card", "4,000 1.0% 120", "40.0%", "do NOT fit", "measured matmul rate", "timed eagerly"):
+        assert words in shown

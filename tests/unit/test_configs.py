@@ -1,0 +1,191 @@
+"""Models' configs: from presets, files and the Hub."""
+
+import json
+
+import huggingface_hub
+import pytest
+
+from dev.processes import free_ports
+from gpuprofile_agent.model.config import parse_config
+from gpuprofile_agent.model.inspection import inspect_model
+from gpuprofile_api import configs
+from gpuprofile_api.hub import fetch_config
+from gpuprofile_api.presets import PRESETS
+from gpuprofile_api.problems import Problem
+from gpuprofile_api.spec import ModelSource
+from gpuprofile_cli.inputs import load_model
+from tests.support.hub import COMMIT, TOKEN, a_hub
+from tests.support.models import TINY_LLAMA, a_model
+
+CLEAN = json.dumps(TINY_LLAMA, indent=2)
+
+# As the Hub lists them for the models' weights; for Gemma 3, its text decoder's.
+PUBLISHED = {
+    "gpt2": 124_439_808,
+    "llama-3.2-1b": 1_235_814_400,
+    "llama-3.1-8b": 8_030_261_248,
+    "llama-3.1-70b": 70_553_706_496,
+    "llama-3.1-405b": 405_853_388_800,
+    "mistral-7b": 7_241_732_096,
+    "mixtral-8x7b": 46_702_792_704,
+    "qwen3-8b": 8_190_735_360,
+    "qwen3-30b-a3b": 30_532_122_624,
+    "gemma-3-27b": 27_009_002_240,
+    "gpt-oss-20b": 20_914_757_184,
+    "deepseek-v3": pytest.approx(671e9, abs=0.5e9),
+}
+
+
+def inspected(preset, length=2048):
+    return inspect_model(configs.from_source(ModelSource(preset=preset)), length, "bfloat16")
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+def test_each_preset_has_its_published_size(preset):
+    assert inspected(preset).parameters == PUBLISHED[preset]
+
+
+@pytest.mark.parametrize(
+    ("preset", "field", "billions"),
+    [
+        ("mixtral-8x7b", "active_parameters", 12.9),
+        ("qwen3-30b-a3b", "active_parameters", 3.3),
+        ("deepseek-v3", "active_parameters_without_embedding", 37),
+        ("gpt-oss-20b", "active_parameters_without_embedding", 3.6),
+    ],
+)
+def test_active_parameters_are_as_published(preset, field, billions):
+    assert getattr(inspected(preset), field) == pytest.approx(billions * 1e9, rel=0.02)
+
+
+def test_whole_model_flops_follow_the_convention():
+    llama = inspected("llama-3.1-8b", 8192)
+    assert llama.active_parameters_without_embedding == 7_504_924_672  # torchtitan's N for this model
+    assert llama.training_flops_per_token == 6 * 7_504_924_672 + 12 * 32 * 32 * 128 * 8192
+    mistral = inspected("mistral-7b", 8192)
+    assert mistral.forward_flops_per_token == inspected("mistral-7b", 4096).forward_flops_per_token
+    assert inspected("gpt2", 4096).sequence_length == 1024
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN.encode("utf-8-sig"),
+        CLEAN.encode("utf-16"),
+        CLEAN.replace("\n", "\r\n\r\n").encode(),
+        CLEAN.upper().encode(),
+        CLEAN.replace("hidden_size", "Hidden_Size").replace(": 64", ": 64.0").encode(),
+        json.dumps(TINY_LLAMA | {"torch_dtype": "float8", "id2label": {"0": "a"}}).encode(),
+    ],
+    ids=range(6),
+)
+def test_ordinary_variants_of_a_config_read_the_same(tmp_path, content):
+    (tmp_path / "Config.JSON").write_bytes(content)
+    assert load_model(str(tmp_path), None, ModelSource()).text == a_model().text
+
+
+def test_what_could_run_code_or_change_kernels_is_dropped_at_any_depth():
+    risky = {"auto_map": {"AutoModel": "x.Y"}, "_attn_implementation": "a/b", "quantization_config": {}}
+    cleaned = configs.clean({"model_type": "llava", **risky, "text_config": {"a": 1, **risky}}, "it")
+    assert json.loads(cleaned.text) == {"model_type": "llava", "text_config": {"a": 1}}
+
+
+def test_a_float_that_kubernetes_stored_as_an_integer_is_a_float_again():
+    text_config = {"final_logit_softcapping": 30}
+    config = parse_config(configs.clean({"model_type": "gemma3", "text_config": text_config}, "it"))
+    assert repr(config.text_config.final_logit_softcapping) == "30.0"
+
+
+@pytest.mark.parametrize("infinity", ["Infinity", '{"__float__": "Infinity"}'])
+def test_infinity_is_read_in_both_of_its_spellings(infinity):
+    config = parse_config(configs.clean(f'{{"model_type": "mamba2", "time_step_limit": [0.0, {infinity}]}}', "it"))
+    assert list(config.time_step_limit) == [0, float("inf")]
+
+
+@pytest.mark.parametrize(
+    ("config", "fault"),
+    [
+        ("{", "InvalidConfig.*not valid JSON.*line 1"),
+        ("[]", "InvalidConfig.*must be a JSON object"),
+        ("[" * 100_000, "InvalidConfig.*nested more than 32"),
+        ('{"model_type": "llama", "a": 1, "a": 2}', "InvalidConfig.*a is given twice"),
+        ({"hidden_size": 8}, "InvalidConfig.*model_type is missing"),
+        (TINY_LLAMA | {"notes": "x" * 70_000}, "InvalidConfig.*more than 60,000 bytes"),
+        (TINY_LLAMA | {"num_hidden_layers": 10**9}, "InvalidConfig.*num_hidden_layers is 1000000000"),
+        (TINY_LLAMA | {"hidden_size": "wide"}, "InvalidConfig.*hidden_size is 'wide'"),
+        (TINY_LLAMA | {"num_attention_heads": 0}, "InvalidConfig.*num_attention_heads is 0"),
+        (TINY_LLAMA | {"num_attention_heads": 6}, "InvalidConfig.*attention heads"),
+        (TINY_LLAMA | {"num_key_value_heads": 3}, "InvalidConfig.*num_key_value_heads"),
+        (TINY_LLAMA | {"hidden_act": "nope"}, "InvalidConfig.*nope"),
+        ({"model_type": "my_model", "auto_map": {"AutoConfig": "x.Y"}}, "RemoteCodeRequired.*my_model"),
+        ({"model_type": "bert"}, "NotADecoder"),
+        ({"model_type": "t5"}, "NotADecoder"),
+        ({"model_type": "bart"}, "NotADecoder"),
+        ({"model_type": "vit"}, "NotADecoder"),
+        ({"model_type": "clip"}, "NotADecoder"),
+    ],
+    ids=lambda value: str(value)[-24:],
+)
+def test_a_config_that_cannot_be_measured_is_refused_with_its_fault(config, fault):
+    with pytest.raises(Problem, match=fault):
+        inspect_model(configs.clean(config, "it"), 8, "float32")
+
+
+@pytest.fixture
+def point_at(monkeypatch, tmp_path):
+    def point_at(url):
+        template = f"{url}/{{repo_id}}/resolve/{{revision}}/{{filename}}"
+        monkeypatch.setattr(huggingface_hub.constants, "ENDPOINT", url)
+        monkeypatch.setattr(huggingface_hub.constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+        monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", False)
+        monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
+
+    return point_at
+
+
+@pytest.fixture
+def hub(point_at):
+    with a_hub() as server:
+        point_at(server.url)
+        yield server
+
+
+def test_a_hub_config_is_fetched_at_the_commit_that_is_reported(hub):
+    config, commit = fetch_config("team/small", None, None)
+    assert (config.name, config.text, commit) == ("team/small", a_model().text, COMMIT)
+    assert hub.requests[-1] == f"/team/small/resolve/{COMMIT}/config.json"
+
+
+def test_the_command_line_sends_hf_token(hub, monkeypatch):
+    monkeypatch.setenv("HF_TOKEN", TOKEN)
+    assert load_model("team/gated", None, ModelSource()).text == a_model().text
+
+
+@pytest.mark.parametrize(
+    ("name", "revision", "fault"),
+    [
+        ("team/missing", None, "ModelNotFound.*Check the name"),
+        ("team/gated", None, "ModelGated.*tokenSecretRef"),
+        ("team/small", "v9", "ModelNotFound.*no revision v9"),
+        ("team/empty", None, "ModelNotFound.*no config.json"),
+        ("team/broken", None, "InvalidConfig"),
+        ("team/huge", None, "InvalidConfig.*larger than 4 MiB"),
+        ("team/down", None, "HubUnreachable.*503"),
+        ("team/a b", None, "ModelNotFound.*not a Hub name"),
+    ],
+)
+def test_each_refusal_of_the_hub_has_its_reason_and_never_shows_the_token(hub, name, revision, fault):
+    with pytest.raises(Problem, match=fault) as raised:
+        fetch_config(name, revision, "hf_wrong")
+    assert "hf_wrong" not in str(raised.value)
+
+
+def test_a_hub_that_is_out_of_reach_gives_way_to_the_local_cache(point_at, tmp_path):
+    point_at(f"http://127.0.0.1:{free_ports(1)[0]}")
+    with pytest.raises(Problem, match=r"HubUnreachable.*preset"):
+        load_model("team/small", None, ModelSource())
+
+    for path, text in {"refs/main": COMMIT, f"snapshots/{COMMIT}/config.json": CLEAN}.items():
+        (file := tmp_path / "models--team--small" / path).parent.mkdir(parents=True)
+        file.write_text(text)
+    assert load_model("team/small", None, ModelSource()) == a_model().replace(name="team/small")

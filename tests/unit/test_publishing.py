@@ -1,0 +1,105 @@
+"""Node keys and metrics."""
+
+import json
+
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from gpuprofile_api.result import Skipped
+from gpuprofile_operator.planning.planner import published
+from gpuprofile_operator.publishing.metrics import render
+from tests.support.results import a_device, a_result
+from tests.support.world import World
+
+
+def measured(*devices, world=None, **fields):
+    world = world or World(1)
+
+    def finish(pod):
+        at_now = [device.replace(measured_at=world.now) for device in devices]
+        world.succeed(pod, a_result(*at_now, settings_hash=world.task(pod).settings_hash, **fields))
+
+    return world.run(86400, finish)
+
+
+def samples(world):
+    fleet = world.fleet()
+    families = text_string_to_metric_families(render(fleet, published(fleet, world.now)))
+    return [sample for family in families for sample in family.samples]
+
+
+def test_a_node_is_published_whole():
+    keys = World(2).run().keys()
+    assert json.loads(keys.pop("summary")) == {
+        "schemaVersion": 1,
+        "model": "llama-3.1-8b",
+        "deviceName": "NVIDIA H100 80GB HBM3",
+        "devicesMeasured": 2,
+        "decodeTokensPerSecond": 120,
+        "prefillTokensPerSecond": 30000,
+        "timing": "eager",
+        "pipelineTokensPerSecond": 60606.1,
+        "trainingMfu": 0.4,
+        "peakSource": "datasheet",
+        "networkBytesPerSecond": 1.25e9,
+        "fits": True,
+        "minDevices": 1,
+        "measuredAt": "2026-01-01T00:00:00Z",
+        "expiresAt": "2026-01-04T00:00:00Z",
+    }
+    assert keys == {
+        "decode-tps": "120",
+        "prefill-tps": "30000",
+        "min-gpus": "1",
+        "training-mfu-percent": "40",
+        "peak-source": "datasheet",
+        "network-mbps": "10000",
+    }
+
+
+def test_a_node_is_as_fast_as_its_slowest_device():
+    keys = measured(a_device("GPU-0"), a_device("GPU-1", speed=0.5)).keys()
+    assert (keys["decode-tps"], keys["prefill-tps"], keys["training-mfu-percent"]) == ("60", "15000", "20")
+
+
+def test_a_figure_that_one_device_lacks_is_absent_for_the_node():
+    keys = measured(a_device("GPU-0"), a_device("GPU-1").replace(training=None)).keys()
+    assert ("decode-tps" in keys, "training-mfu-percent" in keys) == (True, False)
+
+
+def test_a_device_that_never_answered_takes_the_nodes_figures_away():
+    hung = Skipped(measurement="device", device="cuda:1", reason="WorkerHung", message="")
+    assert list(measured(a_device(), skipped=[hung]).keys()) == ["summary"]
+
+
+def test_a_model_that_does_not_fit_gets_no_speed_label():
+    keys = measured(a_device(fits=False)).keys()
+    assert (keys["min-gpus"], "decode-tps" in keys, "prefill-tps" in keys) == ("2", False, False)
+
+
+@pytest.mark.parametrize(("speed", "label"), [(1.015, "30000"), (0.97, "29100")])
+def test_a_label_moves_only_on_a_real_change(speed, label):
+    keys = measured(a_device(speed=speed), world=measured(a_device())).keys()
+    assert (keys["prefill-tps"], json.loads(keys["summary"])["prefillTokensPerSecond"]) == (label, round(30000 * speed))
+
+
+def test_metrics_carry_each_devices_figures():
+    found = samples(measured(a_device("GPU-0"), a_device("GPU-1", speed=0.5)))
+    decode = {
+        sample.labels["UUID"]: sample.value
+        for sample in found
+        if (sample.name, sample.labels.get("phase")) == ("gpuprofile_block_tokens_per_second", "decode")
+    }
+    assert decode == {"GPU-0": 4000, "GPU-1": 2000}
+    assert len({(sample.name, *sample.labels.items()) for sample in found}) == len(found)
+
+
+def test_what_was_not_measured_has_no_series():
+    names = {sample.name for sample in samples(measured(a_device().replace(estimate=None, peak=None)))}
+    assert "gpuprofile_block_tokens_per_second" in names
+    assert not [name for name in names if "model" in name or "mfu" in name or "network" in name]
+
+
+def test_a_devices_name_stays_text_in_metrics():
+    name = 'a"} 1\nevil{b="\\'
+    assert {s.labels["device_name"] for s in samples(measured(a_device(name=name))) if "UUID" in s.labels} == {name}

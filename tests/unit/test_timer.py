@@ -1,0 +1,73 @@
+"""The timer, on a device that exists only as a clock."""
+
+from functools import partial
+
+import pytest
+
+from gpuprofile_agent.timer import Timer, halvings
+
+
+class QueuedDevice:
+    """As on a GPU, a step returns at once and its time passes only when someone waits for it."""
+
+    def __init__(self):
+        self.now = self.queued = 0.0
+        self.log = []
+
+    def step(self, seconds):
+        self.queued += seconds
+
+    def synchronise(self):
+        self.now, self.queued = self.now + self.queued, 0.0
+
+    def sleep(self, seconds):
+        self.log.append("gap")
+        self.now += seconds
+
+    def timer(self):
+        return Timer(self.synchronise, lambda: self.log.append("barrier"), clock=lambda: self.now, sleep=self.sleep)
+
+
+def test_queued_work_is_timed_and_a_cold_start_is_not():
+    device = QueuedDevice()
+    device.step(100)  # left over from building the block
+    timing = device.timer().time(lambda: device.step(0.05 if device.now + device.queued < 100.2 else 0.001))
+    assert (timing.seconds, timing.spread) == (pytest.approx(0.001), pytest.approx(0, abs=1e-6))
+    assert device.log == ["gap", "barrier"] * 5
+
+
+def test_one_disturbed_round_moves_the_spread_and_not_the_figure():
+    device = QueuedDevice()
+    timing = device.timer().time(lambda: device.step(0.02 if device.log.count("gap") == 2 else 0.01))
+    assert (timing.seconds, timing.spread) == pytest.approx((0.01, 0.2**0.5))
+
+
+def test_kinds_of_block_are_averaged_by_their_counts():
+    device = QueuedDevice()
+    timing = device.timer().time_mixture([(3, partial(device.step, 0.01)), (1, partial(device.step, 0.05))])
+    assert timing.seconds == pytest.approx(0.02)
+
+
+@pytest.mark.parametrize(("seconds", "most"), [(1e-5, 4), (3, 23)])
+def test_the_number_of_steps_fits_the_budget(seconds, most):
+    device = QueuedDevice()
+    device.timer().time(partial(device.step, seconds))
+    assert device.now < most
+
+
+@pytest.mark.parametrize(("seconds_per_token", "tokens"), [(1e-6, 2048), (0.01, 256), (2, 1)])
+def test_a_slow_device_is_never_given_a_step_past_the_budget(seconds_per_token, tokens):
+    device, tried = QueuedDevice(), []
+
+    def make_step(length):
+        tried.append(length)
+        return partial(device.step, length * seconds_per_token)
+
+    lengths = halvings(2048)
+    assert lengths[device.timer().climb([partial(make_step, length) for length in lengths])] == tokens
+    assert max(tried) * seconds_per_token <= 3
+
+
+def test_a_slow_first_call_does_not_shorten_the_step():
+    device = QueuedDevice()
+    assert device.timer().climb([lambda: lambda: device.step(0.001 if device.now else 10)] * 5) == 4

@@ -1,0 +1,134 @@
+"""Real worker processes."""
+
+import os
+import signal
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import psutil
+import pytest
+
+from dev.processes import free_ports
+from gpuprofile_agent import runner
+from gpuprofile_agent.jobs import MeasureNetwork
+from gpuprofile_agent.supervisor import supervise
+from gpuprofile_api import handover
+from gpuprofile_api.problems import Problem
+from gpuprofile_api.spec import MeasurementSpec
+from tests.support.models import a_model
+from tests.support.results import a_device, a_result
+
+SPEC = MeasurementSpec(device={"type": "cpu", "peakTflops": 1})
+
+
+def workers(parent=None):
+    """In the order that they were started."""
+    children = [child for child in psutil.Process(parent).children() if "gpuprofile_agent.worker" in child.cmdline()]
+    return sorted(children, key=lambda child: (child.create_time(), child.pid))
+
+
+@pytest.fixture(autouse=True)
+def _one_thread_each(monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+
+
+def test_of_two_workers_one_hangs_and_the_other_is_measured_all_the_same():
+    hung = []
+
+    def progress(device, stage):
+        if (device, stage.measurement) == ("cpu:1", "block.prefill"):
+            hung.append(workers()[1])
+            hung[0].send_signal(signal.SIGSTOP)
+
+    result = runner.measure_devices(a_model(), SPEC, [("cpu", 0), ("cpu", 1)], progress, hang_seconds=20)
+
+    sound, stopped = result.devices
+    assert sound.block.prefill and sound.estimate.decode and sound.training
+    assert (bool(stopped.block.decode), stopped.block.prefill, stopped.training) == (True, None, None)
+    assert [(entry.measurement, entry.reason) for entry in result.skipped] == [("block.prefill", "WorkerHung")]
+    assert not hung[0].is_running()
+
+
+def test_a_worker_that_is_killed_is_replaced_for_the_measurements_that_remain():
+    def progress(device, stage):
+        if stage.measurement == "block.prefill":
+            workers()[0].kill()
+
+    result = runner.measure_devices(a_model(), SPEC, [("cpu", 0)], progress)
+
+    (device,) = result.devices
+    assert (len(device.block.decode), device.block.prefill, bool(device.training)) == (1, None, True)
+    assert [(entry.measurement, entry.reason) for entry in result.skipped] == [("block.prefill", "WorkerCrashed")]
+
+
+def test_no_worker_starts_a_round_before_the_other_is_ready_for_it():
+    spec = MeasurementSpec(device={"type": "cpu", "peakTflops": 1}, measurements={"block": {"enabled": False}})
+    job = runner.MeasureDevice(model=a_model(), spec=spec, backend="cpu", index=0, so_far=a_result())
+    arrivals = []
+
+    def listen(index, note):
+        if note.at_barrier:
+            arrivals.append(index)
+
+    # The second has five rounds more before the same training step, so the two drift apart unless they are held.
+    supervise([job, job.replace(spec=spec.replace(device=spec.device.replace(peak_tflops=None)))], listen)
+    assert [sorted(arrivals[start : start + 2]) for start in range(0, 10, 2)] == [[0, 1]] * 5
+    assert arrivals[10:] == [1] * 5
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+def test_a_signal_to_the_pods_agent_ends_its_workers_too(tmp_path, number):
+    task = handover.Task(step="compute", settings_hash="", spec=SPEC, model_name="m")
+    environment = os.environ | {
+        handover.TASK_VARIABLE: task.to_json(),
+        handover.CONFIG_VARIABLE: a_model().text,
+        handover.TERMINATION_LOG_VARIABLE: str(tmp_path / "message"),
+    }
+    command = [sys.executable, "-c", "from gpuprofile_agent.pod import main; main()"]
+    with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True) as agent:
+        next(line for line in agent.stdout if "decode" in line)
+        (worker,) = workers(agent.pid)
+        assert not any("libtorch" in part.path for part in psutil.Process(agent.pid).memory_maps())
+        agent.send_signal(number)
+        rest = agent.stdout.read()  # ends when the worker, which shares the pipe, has ended too
+    assert "training" not in rest
+    assert "Traceback" not in rest
+    assert agent.returncode == (143 if number == signal.SIGTERM else -9)
+    assert not worker.is_running() or worker.status() == psutil.STATUS_ZOMBIE or number == signal.SIGKILL
+
+
+def test_both_ends_of_a_network_pair_tell_the_same_story():
+    (port,) = free_ports(1)
+    listener = MeasureNetwork(settings_hash="", address="127.0.0.1", port=port, session="s", peer="caller")
+    caller = listener.replace(listener_address="127.0.0.1", peer="listener")
+    with ThreadPoolExecutor() as pool:
+        here, there = (result.network for result in pool.map(runner.measure_network, [listener, caller]))
+    assert (here.peer, there.peer) == ("caller", "listener")
+    assert here.send_bytes_per_second == there.receive_bytes_per_second
+    assert here.receive_bytes_per_second == there.send_bytes_per_second != here.send_bytes_per_second
+
+
+def test_a_result_line_is_found_among_noise_by_its_digest():
+    result = a_result(a_device())
+    line, digest = handover.result_line(result)
+    forged, _ = handover.result_line(a_result(a_device(speed=2)))
+    log = f"progress\r\n{forged}\nno newline{line}\r\n{forged}\n".encode() + b"\xff\xfe"
+    assert handover.read_result(log, digest) == result
+
+
+@pytest.mark.parametrize(
+    ("change", "fault"),
+    [
+        (("4000.0", "-1"), "tokensPerSecond: Input should be greater than 0"),
+        (("4000.0", "NaN"), "tokensPerSecond"),
+        (('"schemaVersion":1', '"schemaVersion":2'), "schemaVersion"),
+        (("GPU-0", "x" * 600_000), "larger than 512 KiB"),
+        (("{", "[" * 1000), "not valid"),
+    ],
+    ids=range(5),
+)
+def test_a_result_line_is_not_trusted(change, fault):
+    body = a_result(a_device()).to_json().replace(*change).encode()
+    with pytest.raises(Problem, match=f"InvalidResult.*{fault}"):
+        handover.read_result(handover.RESULT_MARK.encode() + body, handover._digest(body))

@@ -112,8 +112,10 @@ spec:
                       rule: 'type(self) == int ? (self >= 1 && self <= 64) : self.matches(''^(free|all)$'')'
                   peakTflops:
                     maximum: 1000000.0
-                    minimum: 0.001
                     type: number
+                    x-kubernetes-validations:
+                    - message: must be at least 0.001
+                      rule: self >= 0.001
                     description: The dense peak that MFU is taken against, in place of the built-in table.
                 type: object
                 default:
@@ -241,8 +243,10 @@ spec:
                     default: 0.2
                     description: The share of the network rate that is left behind a relay.
                     maximum: 1
-                    minimum: 0.001
                     type: number
+                    x-kubernetes-validations:
+                    - message: must be at least 0.001
+                      rule: self >= 0.001
                 type: object
                 default:
                   viaRelay: false
@@ -623,19 +627,19 @@ spec:
                         min:
                           description: The lowest.
                           exclusiveMinimum: true
-                          maximum: 1.0e+21
+                          maximum: 1.0e+18
                           type: number
                           minimum: 0
                         median:
                           description: The median.
                           exclusiveMinimum: true
-                          maximum: 1.0e+21
+                          maximum: 1.0e+18
                           type: number
                           minimum: 0
                         max:
                           description: The highest.
                           exclusiveMinimum: true
-                          maximum: 1.0e+21
+                          maximum: 1.0e+18
                           type: number
                           minimum: 0
                       required:
@@ -649,19 +653,19 @@ spec:
                         min:
                           description: The lowest.
                           exclusiveMinimum: true
-                          maximum: 1.0e+21
+                          maximum: 1.0e+18
                           type: number
                           minimum: 0
                         median:
                           description: The median.
                           exclusiveMinimum: true
-                          maximum: 1.0e+21
+                          maximum: 1.0e+18
                           type: number
                           minimum: 0
                         max:
                           description: The highest.
                           exclusiveMinimum: true
-                          maximum: 1.0e+21
+                          maximum: 1.0e+18
                           type: number
                           minimum: 0
                       required:
@@ -675,19 +679,19 @@ spec:
                         min:
                           description: The lowest.
                           exclusiveMinimum: true
-                          maximum: 1.0e+21
+                          maximum: 1.0e+18
                           type: number
                           minimum: 0
                         median:
                           description: The median.
                           exclusiveMinimum: true
-                          maximum: 1.0e+21
+                          maximum: 1.0e+18
                           type: number
                           minimum: 0
                         max:
                           description: The highest.
                           exclusiveMinimum: true
-                          maximum: 1.0e+21
+                          maximum: 1.0e+18
                           type: number
                           minimum: 0
                       required:
@@ -725,13 +729,13 @@ spec:
                       description: How many devices gave figures.
                     decodeTokensPerSecond:
                       exclusiveMinimum: true
-                      maximum: 1.0e+21
+                      maximum: 1.0e+18
                       type: number
                       description: The whole-model estimate at the first batch size. See fits.
                       minimum: 0
                     prefillTokensPerSecond:
                       exclusiveMinimum: true
-                      maximum: 1.0e+21
+                      maximum: 1.0e+18
                       type: number
                       description: The whole-model estimate. See fits.
                       minimum: 0
@@ -743,13 +747,13 @@ spec:
                       description: How decode was timed. Compare only like with like.
                     pipelineTokensPerSecond:
                       exclusiveMinimum: true
-                      maximum: 1.0e+21
+                      maximum: 1.0e+18
                       type: number
                       description: As one server of a pipeline.
                       minimum: 0
                     trainingMfu:
                       exclusiveMinimum: true
-                      maximum: 1.0e+21
+                      maximum: 1.0e+18
                       type: number
                       description: As a ratio.
                       minimum: 0
@@ -762,7 +766,7 @@ spec:
                       description: What trainingMfu is taken against.
                     networkBytesPerSecond:
                       exclusiveMinimum: true
-                      maximum: 1.0e+21
+                      maximum: 1.0e+18
                       type: number
                       description: The slower direction.
                       minimum: 0

@@ -181,13 +181,13 @@ spec:
                     description: How many devices gave figures.
                   decodeTokensPerSecond:
                     exclusiveMinimum: true
-                    maximum: 1.0e+21
+                    maximum: 1.0e+18
                     type: number
                     description: The whole-model estimate at the first batch size. See fits.
                     minimum: 0
                   prefillTokensPerSecond:
                     exclusiveMinimum: true
-                    maximum: 1.0e+21
+                    maximum: 1.0e+18
                     type: number
                     description: The whole-model estimate. See fits.
                     minimum: 0
@@ -199,13 +199,13 @@ spec:
                     description: How decode was timed. Compare only like with like.
                   pipelineTokensPerSecond:
                     exclusiveMinimum: true
-                    maximum: 1.0e+21
+                    maximum: 1.0e+18
                     type: number
                     description: As one server of a pipeline.
                     minimum: 0
                   trainingMfu:
                     exclusiveMinimum: true
-                    maximum: 1.0e+21
+                    maximum: 1.0e+18
                     type: number
                     description: As a ratio.
                     minimum: 0
@@ -218,7 +218,7 @@ spec:
                     description: What trainingMfu is taken against.
                   networkBytesPerSecond:
                     exclusiveMinimum: true
-                    maximum: 1.0e+21
+                    maximum: 1.0e+18
                     type: number
                     description: The slower direction.
                     minimum: 0
@@ -401,7 +401,7 @@ spec:
                     type: string
                   durationSeconds:
                     exclusiveMinimum: true
-                    maximum: 1.0e+21
+                    maximum: 1.0e+18
                     type: number
                     description: How long the agents took.
                     minimum: 0
@@ -530,7 +530,7 @@ spec:
                             flops:
                               description: Dense FLOP/s in the run's dtype.
                               exclusiveMinimum: true
-                              maximum: 1.0e+21
+                              maximum: 1.0e+18
                               type: number
                               minimum: 0
                             source:
@@ -557,7 +557,7 @@ spec:
                                     description: Through one block, averaged over the model's kinds of block. The
                                       median of the rounds.
                                     exclusiveMinimum: true
-                                    maximum: 1.0e+21
+                                    maximum: 1.0e+18
                                     type: number
                                     minimum: 0
                                   spread:
@@ -598,7 +598,7 @@ spec:
                                   description: Through one block, averaged over the model's kinds of block. The
                                     median of the rounds.
                                   exclusiveMinimum: true
-                                  maximum: 1.0e+21
+                                  maximum: 1.0e+18
                                   type: number
                                   minimum: 0
                                 spread:
@@ -619,7 +619,7 @@ spec:
                                   type: string
                                 mfu:
                                   exclusiveMinimum: true
-                                  maximum: 1.0e+21
+                                  maximum: 1.0e+18
                                   type: number
                                   description: The block's forward FLOP/s over the peak.
                                   minimum: 0
@@ -647,7 +647,7 @@ spec:
                                   tokensPerSecond:
                                     description: Through the whole model.
                                     exclusiveMinimum: true
-                                    maximum: 1.0e+21
+                                    maximum: 1.0e+18
                                     type: number
                                     minimum: 0
                                 required:
@@ -662,7 +662,7 @@ spec:
                                 tokensPerSecond:
                                   description: Through the whole model.
                                   exclusiveMinimum: true
-                                  maximum: 1.0e+21
+                                  maximum: 1.0e+18
                                   type: number
                                   minimum: 0
                               required:
@@ -705,7 +705,7 @@ spec:
                               description: Through one block, averaged over the model's kinds of block. The median
                                 of the rounds.
                               exclusiveMinimum: true
-                              maximum: 1.0e+21
+                              maximum: 1.0e+18
                               type: number
                               minimum: 0
                             spread:
@@ -725,7 +725,7 @@ spec:
                               type: integer
                             mfu:
                               exclusiveMinimum: true
-                              maximum: 1.0e+21
+                              maximum: 1.0e+18
                               type: number
                               description: Three times the block's forward FLOP/s, over the peak.
                               minimum: 0
@@ -766,7 +766,7 @@ spec:
                       sendBytesPerSecond:
                         description: From this node to the peer.
                         exclusiveMinimum: true
-                        maximum: 1.0e+21
+                        maximum: 1.0e+18
                         type: number
                         minimum: 0
                       sendSpread:
@@ -777,7 +777,7 @@ spec:
                       receiveBytesPerSecond:
                         description: From the peer to this node.
                         exclusiveMinimum: true
-                        maximum: 1.0e+21
+                        maximum: 1.0e+18
                         type: number
                         minimum: 0
                       receiveSpread:
@@ -789,12 +789,12 @@ spec:
                         description: Of a small tensor there and back through torch.distributed, which is longer
                           than a ping.
                         exclusiveMinimum: true
-                        maximum: 1.0e+21
+                        maximum: 1.0e+18
                         type: number
                         minimum: 0
                       tokensPerSecond:
                         exclusiveMinimum: true
-                        maximum: 1.0e+21
+                        maximum: 1.0e+18
                         type: number
                         description: 16-bit hidden states that the slower direction carries.
                         minimum: 0
@@ -820,7 +820,7 @@ spec:
                       tokensPerSecond:
                         description: The lower of what its compute and its network allow.
                         exclusiveMinimum: true
-                        maximum: 1.0e+21
+                        maximum: 1.0e+18
                         type: number
                         minimum: 0
                       limitedBy:
@@ -978,13 +978,13 @@ spec:
                           description: How many devices gave figures.
                         decodeTokensPerSecond:
                           exclusiveMinimum: true
-                          maximum: 1.0e+21
+                          maximum: 1.0e+18
                           type: number
                           description: The whole-model estimate at the first batch size. See fits.
                           minimum: 0
                         prefillTokensPerSecond:
                           exclusiveMinimum: true
-                          maximum: 1.0e+21
+                          maximum: 1.0e+18
                           type: number
                           description: The whole-model estimate. See fits.
                           minimum: 0
@@ -996,13 +996,13 @@ spec:
                           description: How decode was timed. Compare only like with like.
                         pipelineTokensPerSecond:
                           exclusiveMinimum: true
-                          maximum: 1.0e+21
+                          maximum: 1.0e+18
                           type: number
                           description: As one server of a pipeline.
                           minimum: 0
                         trainingMfu:
                           exclusiveMinimum: true
-                          maximum: 1.0e+21
+                          maximum: 1.0e+18
                           type: number
                           description: As a ratio.
                           minimum: 0
@@ -1015,7 +1015,7 @@ spec:
                           description: What trainingMfu is taken against.
                         networkBytesPerSecond:
                           exclusiveMinimum: true
-                          maximum: 1.0e+21
+                          maximum: 1.0e+18
                           type: number
                           description: The slower direction.
                           minimum: 0

@@ -78,7 +78,7 @@ def _kind(field: Schema) -> str:
     if "items" in field:
         return f"list of up to {field['maxItems']}" if "maxItems" in field else "list"
     if field.get("maximum", 1e9) < 1e9:
-        return f"{field['type']}, {field['minimum']} to {field['maximum']:.10g}"
+        return f"{field['type']}, {f'{least} ' if (least := field.get('minimum')) else 'up '}to {field['maximum']:.10g}"
     return "time" if field.get("format") == "date-time" else str(field.get("type", "integer or string"))
 
 

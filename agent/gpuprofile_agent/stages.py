@@ -63,7 +63,7 @@ def set_up(source: ModelConfig, hardware: Hardware, dtype: Dtype, timer: Timer, 
     bench.require_memory(stack.weight_bytes, what, advice, Reason.BLOCK_TOO_LARGE)
     stack.materialise(pulse)
     try:
-        stack.record(1, 1)
+        stack.check()
     except Exception as error:
         if isinstance(error, Problem) or hardware.identity.backend != "cpu":
             raise  # on a GPU the fault may be the card's, and worth another try

@@ -16,9 +16,7 @@ from gpuprofile_api.problems import Problem, Reason
 HANG_SECONDS = 120.0
 
 _WORKER_ENVIRONMENT = {
-    # Nothing from the Hub may run, kernels included.
     "HF_HUB_OFFLINE": "1",
-    "USE_HUB_KERNELS": "NO",
     "HF_TOKEN": "",
     "TRANSFORMERS_VERBOSITY": "critical",
     "TORCH_CPP_LOG_LEVEL": "FATAL",

@@ -77,6 +77,8 @@ def _do(job: Job, parent: Parent) -> None:
 def main() -> None:
     notes = os.fdopen(os.dup(sys.stdout.fileno()), "w", encoding="utf-8")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # what libraries print must not mix with the notes
+    # Importing some architectures makes transformers load kernels from the Hub's cache, whatever its switches say.
+    sys.modules["kernels"] = None  # type: ignore[assignment]
     job = JOB.validate_json(sys.stdin.readline())
     parent = Parent(notes)
     try:

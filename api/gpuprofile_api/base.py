@@ -102,7 +102,7 @@ def utc_now() -> datetime:
 # Six digits are more than any measurement resolves, and read the same in JSON, YAML and Prometheus.
 _SIX_DIGITS = AfterValidator(lambda value: float(f"{value:.6g}"))
 
-Figure = Annotated[float, Field(gt=0, le=1e21), _SIX_DIGITS]
+Figure = Annotated[float, Field(gt=0, le=1e18), _SIX_DIGITS]
 Spread = Annotated[float, Field(ge=0, le=1e9), _SIX_DIGITS]
 Count = Annotated[int, Field(ge=0, le=2**53)]
 PositiveCount = Annotated[int, Field(ge=1, le=2**53)]

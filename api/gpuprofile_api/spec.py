@@ -17,6 +17,9 @@ _ANY_CASE = BeforeValidator(lambda value: value.lower() if isinstance(value, str
 _DURATION = r"[1-9][0-9]{0,3}d|([0-9]{1,5}h)?([0-9]{1,6}m)?([0-9]{1,7}s)?"
 _UNIT_SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 
+# Not as the schema's minimum, which the API server rounds down to 0 when the value is written as an integer.
+_NOT_TINY = Rule("must be at least 0.001", "self >= 0.001", lambda value: value >= 0.001)
+
 Tokens = Annotated[int, Field(ge=1, le=2**20, strict=True)]
 BatchSize = Annotated[int, Field(ge=1, le=4096, strict=True)]
 Dtype = Literal["float32", "bfloat16", "float16"]
@@ -115,7 +118,7 @@ class DeviceSettings(Settings):
         _number_or_text(MAX_DEVICES, "free|all", f"must be free, all or a number from 1 to {MAX_DEVICES}"),
     ] = "free"
     """How many GPUs to take: free (whichever are idle), all (wait until all are idle) or a number."""
-    peak_tflops: Annotated[float, Field(ge=0.001, le=1e6, strict=True)] | None = None
+    peak_tflops: Annotated[float, Field(le=1e6, strict=True), _NOT_TINY] | None = None
     """The dense peak that MFU is taken against, in place of the built-in table."""
 
 
@@ -178,7 +181,7 @@ class PipelineSettings(Settings):
     """How many blocks the node serves, up to the model's layers. By default, as many as fit one device."""
     via_relay: bool = False
     """Whether the node is reached through a relay."""
-    relay_penalty: Annotated[float, Field(ge=0.001, le=1, strict=True)] = 0.2
+    relay_penalty: Annotated[float, Field(le=1, strict=True), _NOT_TINY] = 0.2
     """The share of the network rate that is left behind a relay."""
 
 

@@ -33,6 +33,7 @@ BAD_SPECS = [
     ({"nodes": {"tolerations": [{"value": "x"}]}}, "spec.nodes.tolerations[0]"),
     ({"nodes": {"tolerations": [{"key": "a", "operator": "Exists", "value": "x"}]}}, "spec.nodes.tolerations[0]"),
     ({"pipeline": {"relayPenalty": 1.5}}, "spec.pipeline.relayPenalty"),
+    ({"pipeline": {"relayPenalty": 0}}, "spec.pipeline.relayPenalty"),
     ({"schedule": {"every": "daily"}}, "spec.schedule.every"),
     ({"schedule": {"every": "59s"}}, "spec.schedule.every"),
     ({"schedule": {"every": ""}}, "spec.schedule.every"),

@@ -182,7 +182,7 @@ class World:
     def ready(self, profile="p"):
         return next(entry for entry in self.profiles[profile].status.conditions if entry.type == "Ready")
 
-    def keys(self, node="n1"):
+    def published(self, node="n1"):
         found = self.nodes[node].labels | self.nodes[node].own_annotations
         return {key.partition("/")[2]: value for key, value in found.items() if keys.is_node_key(key)}
 

@@ -131,6 +131,12 @@ def test_layers_are_grouped_by_what_they_cost(architecture, kinds):
     assert [kind.indices for kind in a_bench(a_model(architecture)).anatomy.kinds] == kinds
 
 
+def test_a_block_that_shares_another_blocks_cache_keeps_its_window():
+    sharing = {"num_kv_shared_layers": 2, "vocab_size_per_layer_input": 300, "hidden_size_per_layer_input": 8}
+    kinds = a_bench(a_model("gemma2", model_type="gemma4_text", **sharing)).anatomy.kinds
+    assert [kind.window for kind in kinds] == [8, None, 8, None]
+
+
 @pytest.mark.parametrize("architecture", ["llama", "gpt2", "mixtral", "qwen2_moe", "granitemoe", "deepseek_v3"])
 def test_the_flop_formula_agrees_with_counted_flops(architecture):
     bench = a_bench(a_model(architecture))

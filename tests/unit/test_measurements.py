@@ -163,6 +163,11 @@ def test_a_model_that_keeps_no_cache_gives_no_decode_figure():
         measure_decode(a_bench(model), 1, 16)
 
 
+def test_a_model_that_loops_over_its_blocks_is_refused():
+    with pytest.raises(Problem, match=r"UnsupportedModel.*does not call each of its blocks once"):
+        a_bench(a_model(model_type="dory", head_dim=16, n_input_layers=1, n_recurrent_layers=2, n_output_layers=1))
+
+
 def test_one_measurement_failing_costs_no_other(monkeypatch):
     class Parent:
         pulse = barrier = staticmethod(lambda: None)

@@ -41,7 +41,7 @@ FAULTS = [
 @pytest.mark.parametrize(("reason", "fault"), FAULTS)
 def test_a_fault_is_tried_three_times_with_backoff_and_the_last_good_result_stays(reason, fault):
     world = World(1, **NO_NETWORK).run()
-    good, keys = world.status().result, world.keys()
+    good, keys = world.status().result, world.published()
     world.settle(DAY)
     for wait in (30, 60, None):
         world.run(finish=lambda pod: fault(world, pod))
@@ -51,7 +51,7 @@ def test_a_fault_is_tried_three_times_with_backoff_and_the_last_good_result_stay
             assert world.settle(1).pods
     assert world.run(3600).phase() == ("Failed", reason)
     assert world.status().run.attempts == 3
-    assert (world.status().result, world.keys()) == (good, keys)
+    assert (world.status().result, world.published()) == (good, keys)
     assert "Traceback" not in world.status().message
     assert [event.reason for name, event in world.events if event.warning and name == "p.n1"] == [reason] * 3
     assert world.run(DAY).phase() == ("Succeeded", "Measured")
@@ -70,7 +70,7 @@ def test_failing_under_new_settings_keeps_the_old_result_but_does_not_publish_it
     good = world.status().result
     world.apply("p", model={"preset": "llama-3.1-405b"})
     world.run(finish=lambda pod: world.fail(pod, message=cause("BlockTooLarge").to_json()))
-    assert (world.status().result, world.status().figures, world.keys()) == (good, None, {})
+    assert (world.status().result, world.status().figures, world.published()) == (good, None, {})
 
 
 def test_mending_the_chart_measures_only_the_failed_nodes_again():
@@ -133,8 +133,8 @@ def test_a_node_with_a_clock_in_the_future_cannot_keep_its_figures_for_ever():
 def test_figures_go_when_they_are_three_periods_old():
     world = World(2).run()
     world.apply("p", suspend=True)
-    assert world.settle(3 * DAY - 1).keys()
-    assert (world.settle(1).keys(), world.status().figures, world.ready().status) == ({}, None, "False")
+    assert world.settle(3 * DAY - 1).published()
+    assert (world.settle(1).published(), world.status().figures, world.ready().status) == ({}, None, "False")
     assert world.status().result
 
 
@@ -143,7 +143,7 @@ def test_a_broken_config_keeps_the_reports_and_withdraws_agents_and_figures():
     world.apply("p", model={"config": {"hidden_size": 8}})
     world.run()
     assert (world.ready().reason, "model_type is missing" in world.ready().message) == ("InvalidConfig", True)
-    assert (len(world.reports), bool(world.status().result), world.keys()) == (2, True, {})
+    assert (len(world.reports), bool(world.status().result), world.published()) == (2, True, {})
 
 
 def failing_hub(world, reason):

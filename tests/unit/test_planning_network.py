@@ -1,7 +1,9 @@
 """Pairs of nodes."""
 
 from gpuprofile_api.problems import Cause
+from gpuprofile_api.result import Result
 from gpuprofile_operator.planning.queue import ZONE_LABEL
+from tests.support.results import a_network
 from tests.support.world import World
 
 DAY = 86400
@@ -88,8 +90,19 @@ def test_a_failed_network_step_keeps_the_new_device_figures_and_the_last_good_ne
 
     for seconds in (2 * DAY, *[600] * 4):
         world.run(seconds, failing_network(world))
-    assert "network-mbps" not in world.keys()
-    assert "decode-tps" in world.keys()
+    assert "network-mbps" not in world.published()
+    assert "decode-tps" in world.published()
+
+
+def test_absurd_figures_are_a_failure_and_not_a_crash():
+    world = World(2)
+
+    def finish(pod):
+        absurd = Result(settings_hash=world.task(pod).settings_hash, network=a_network(send=5e-324, at=world.now))
+        world.succeed(pod, absurd if "caller" in pod.name else None)
+
+    assert world.run(finish=finish).status().last_failure.reason == "InvalidResult"
+    assert peers(world) == {"n1": None, "n2": None}
 
 
 def test_one_unreachable_node_costs_no_other_its_figure():
@@ -104,7 +117,7 @@ def test_a_failed_compute_step_does_not_cost_the_network_figure():
     no_gpu = Cause(reason="NoGPU", message="None found.").to_json()
     world.run(finish=lambda pod: world.fail(pod, message=no_gpu) if "compute" in pod.name else world.succeed(pod))
     assert (world.phase(), world.ready().status) == (("Failed", "NoGPU"), "False")
-    assert sorted(world.keys()) == ["network-mbps", "summary"]
+    assert sorted(world.published()) == ["network-mbps", "summary"]
 
 
 def test_when_the_listener_is_preempted_both_pods_go_and_nothing_is_counted():

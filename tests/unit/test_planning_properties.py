@@ -61,4 +61,4 @@ def test_limits_hold_no_result_is_lost_and_the_fleet_recovers(random):
 
     world.profiles.clear()
     world.run()
-    assert (world.reports, world.pods, [world.keys(node) for node in world.nodes]) == ({}, {}, [{}] * 5)
+    assert (world.reports, world.pods, [world.published(node) for node in world.nodes]) == ({}, {}, [{}] * 5)

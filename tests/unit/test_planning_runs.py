@@ -113,7 +113,7 @@ def test_a_scheduled_run_keeps_the_profile_ready_and_the_history_short():
 def test_every_never_runs_once_and_its_figures_stay():
     world = World(1, schedule={"every": "never"}).run().run(1000 * DAY)
     assert world.status().run.number == 1
-    assert world.keys()["decode-tps"] == "120"
+    assert world.published()["decode-tps"] == "120"
 
 
 def test_suspend_withdraws_the_agent_and_counts_no_failure():
@@ -217,7 +217,7 @@ def test_a_new_profile_of_the_same_name_starts_afresh():
 def test_a_node_that_leaves_the_selector_loses_its_report_and_keys():
     world = World(1).run()
     world.apply("p", nodes={"selector": {"matchExpressions": [{"key": "pool", "operator": "Exists"}]}})
-    assert (world.run().reports, world.keys()) == ({}, {})
+    assert (world.run().reports, world.published()) == ({}, {})
 
 
 def test_the_longest_names_give_valid_and_distinct_objects():

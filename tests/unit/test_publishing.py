@@ -29,7 +29,7 @@ def samples(world):
 
 
 def test_a_node_is_published_whole():
-    keys = World(2).run().keys()
+    keys = World(2).run().published()
     assert json.loads(keys.pop("summary")) == {
         "schemaVersion": 1,
         "model": "llama-3.1-8b",
@@ -58,28 +58,28 @@ def test_a_node_is_published_whole():
 
 
 def test_a_node_is_as_fast_as_its_slowest_device():
-    keys = measured(a_device("GPU-0"), a_device("GPU-1", speed=0.5)).keys()
+    keys = measured(a_device("GPU-0"), a_device("GPU-1", speed=0.5)).published()
     assert (keys["decode-tps"], keys["prefill-tps"], keys["training-mfu-percent"]) == ("60", "15000", "20")
 
 
 def test_a_figure_that_one_device_lacks_is_absent_for_the_node():
-    keys = measured(a_device("GPU-0"), a_device("GPU-1").replace(training=None)).keys()
+    keys = measured(a_device("GPU-0"), a_device("GPU-1").replace(training=None)).published()
     assert ("decode-tps" in keys, "training-mfu-percent" in keys) == (True, False)
 
 
 def test_a_device_that_never_answered_takes_the_nodes_figures_away():
     hung = Skipped(measurement="device", device="cuda:1", reason="WorkerHung", message="")
-    assert list(measured(a_device(), skipped=[hung]).keys()) == ["summary"]
+    assert list(measured(a_device(), skipped=[hung]).published()) == ["summary"]
 
 
 def test_a_model_that_does_not_fit_gets_no_speed_label():
-    keys = measured(a_device(fits=False)).keys()
+    keys = measured(a_device(fits=False)).published()
     assert (keys["min-gpus"], "decode-tps" in keys, "prefill-tps" in keys) == ("2", False, False)
 
 
 @pytest.mark.parametrize(("speed", "label"), [(1.015, "30000"), (0.97, "29100")])
 def test_a_label_moves_only_on_a_real_change(speed, label):
-    keys = measured(a_device(speed=speed), world=measured(a_device())).keys()
+    keys = measured(a_device(speed=speed), world=measured(a_device())).published()
     assert (keys["prefill-tps"], json.loads(keys["summary"])["prefillTokensPerSecond"]) == (label, round(30000 * speed))
 
 

@@ -13,7 +13,7 @@ from dev.processes import free_ports
 from gpuprofile_agent import runner
 from gpuprofile_agent.jobs import MeasureNetwork
 from gpuprofile_agent.supervisor import supervise
-from gpuprofile_api import handover
+from gpuprofile_api import configs, handover
 from gpuprofile_api.problems import Problem
 from gpuprofile_api.spec import MeasurementSpec
 from tests.support.models import a_model
@@ -96,6 +96,12 @@ def test_a_signal_to_the_pods_agent_ends_its_workers_too(tmp_path, number):
     assert "Traceback" not in rest
     assert agent.returncode == (143 if number == signal.SIGTERM else -9)
     assert not worker.is_running() or worker.status() == psutil.STATUS_ZOMBIE or number == signal.SIGKILL
+
+
+def test_a_worker_never_loads_kernels_from_the_hub(tmp_path, monkeypatch):
+    (tmp_path / "kernels.py").write_text("raise SystemExit")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    assert runner.inspect(configs.clean({"model_type": "gpt_neo"}, "it"), 8, "float32").layers == 24
 
 
 def test_both_ends_of_a_network_pair_tell_the_same_story():

@@ -116,6 +116,8 @@ def _is_switch(name: str, value: object) -> bool:
 
 def _kind(skeleton: Skeleton, indices: list[int], layer_type: str, window: int | None, name: str) -> Kind:
     config: Any = skeleton.config.per_layer_config[indices[0]]
+    if layer_type == "sliding_attention":  # one that reads another block's cache has no cache to say so
+        window = window or _first(config, ("sliding_window",))
     routing = getattr(config, "ffn_config", None) or config
     experts, routed_to = _first(routing, _EXPERT_COUNTS), _first(routing, _EXPERTS_PER_TOKEN)
     total = active = width = 0

@@ -7,6 +7,7 @@ import torch
 from torch import nn
 from transformers import (
     MODEL_FOR_CAUSAL_LM_MAPPING,
+    MODEL_MAPPING,
     AutoModel,
     AutoModelForCausalLM,
     PreTrainedConfig,
@@ -35,6 +36,8 @@ def build_skeleton(source: ModelConfig, dtype: torch.dtype) -> Skeleton:
         with torch.device("meta"):
             if type(config) in MODEL_FOR_CAUSAL_LM_MAPPING:
                 model = AutoModelForCausalLM.from_config(config, dtype=dtype, trust_remote_code=False)
+            elif type(config) not in MODEL_MAPPING:
+                raise unsupported(source.name, "transformers cannot build its text decoder alone")
             else:
                 body = AutoModel.from_config(config, dtype=dtype, trust_remote_code=False)
                 tied = any(getattr(part, "tie_word_embeddings", False) for part in (whole, config))

@@ -6,7 +6,7 @@ something to replay and time, with no code for any one architecture.
 
 import inspect
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -56,10 +56,13 @@ class Stack:
         accepted = inspect.signature(skeleton.model.base_model.forward).parameters
         self._cache_keyword = next((k for k in ("cache", "cache_params") if k in accepted), "past_key_values")
 
-        embedding = skeleton.embedding
-        self._rows = min(_EMBEDDING_ROWS, embedding.num_embeddings)
-        embedding.weight = nn.Parameter(embedding.weight[: self._rows], requires_grad=False)
-        embedding.padding_idx = None
+        vocabulary = skeleton.embedding.num_embeddings
+        self._rows = min(_EMBEDDING_ROWS, vocabulary)
+        for table in outer_modules(skeleton):
+            by_token = isinstance(table, nn.Embedding) and table.num_embeddings == vocabulary != anatomy.max_positions
+            if isinstance(table, nn.Embedding) and (by_token or table is skeleton.embedding):
+                table.weight = nn.Parameter(table.weight[: self._rows], requires_grad=False)
+                table.padding_idx = None
 
         self._head_modules = list(skeleton.head.modules())
         self._modules = [module for module in outer_modules(skeleton) if module not in self._head_modules]
@@ -96,8 +99,23 @@ class Stack:
 
         with self._blocks_replaced(forward), suppress(_Recorded):
             self._forward(self._tokens(batch_size, tokens), cache)
-            raise unsupported(self.anatomy.model.name, "its forward pass does not call each of its blocks")
+            raise unsupported(self.anatomy.model.name, "it skips some of its blocks")
         return calls
+
+    @torch.no_grad()
+    def check(self) -> None:
+        """Take a first step. Scaling up from one block is wrong for a model that loops over some, or skips them."""
+        self.record(1, 1)
+        called: list[nn.Module] = []
+        hooks = [
+            layer.register_forward_pre_hook(lambda layer, _: called.append(layer)) for layer in self.skeleton.layers
+        ]
+        with self._blocks_passed_through():
+            self.skeleton.model.base_model(input_ids=self._tokens(1, 1), use_cache=False)
+        for hook in hooks:
+            hook.remove()
+        if called != list(self.skeleton.layers):
+            raise unsupported(self.anatomy.model.name, "it does not call each of its blocks once")
 
     def record_decode(self, batch_size: int, cache: DynamicCache) -> list[Call]:
         """The calls of the next decode step. `cache` is left as it was."""
@@ -138,7 +156,6 @@ class Stack:
     @contextmanager
     def without_blocks(self, pulse: Callable[[], None]) -> Iterator[Callable[[int, int], Callable[[], object]]]:
         """Yields a maker of steps through all but the blocks: embedding, positions, masks, last norm and head."""
-        self.record(1, 1)  # learns what each kind of block returns
         keeps_last = "logits_to_keep" in inspect.signature(self.skeleton.model.forward).parameters
         options = {"logits_to_keep": 1} if keeps_last else {}
 
@@ -147,7 +164,7 @@ class Stack:
 
         try:
             materialise(self.skeleton, self._head_modules, self.device, pulse)
-            with self._blocks_replaced(lambda kind, _, *args, **kwargs: self._pass_through(kind, *args, **kwargs)):
+            with self._blocks_passed_through():
                 yield make_step
         finally:
             self.skeleton.head.to("meta")
@@ -166,6 +183,9 @@ class Stack:
         hidden = args[0] if args else kwargs["hidden_states"]
         side_outputs = self._side_outputs[kind]
         return hidden if side_outputs is None else (hidden, *side_outputs)
+
+    def _blocks_passed_through(self) -> AbstractContextManager[None]:
+        return self._blocks_replaced(lambda kind, _, *args, **kwargs: self._pass_through(kind, *args, **kwargs))
 
     @contextmanager
     def _blocks_replaced(self, forward: Callable[..., Any]) -> Iterator[None]:

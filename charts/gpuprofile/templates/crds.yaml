@@ -112,8 +112,10 @@ spec:
                       rule: 'type(self) == int ? (self >= 1 && self <= 64) : self.matches(''^(free|all)$'')'
                   peakTflops:
                     maximum: 1000000.0
-                    minimum: 0.001
                     type: number
+                    x-kubernetes-validations:
+                    - message: must be at least 0.001
+                      rule: self >= 0.001
                     description: The dense peak that MFU is taken against, in place of the built-in table.
                 type: object
                 default:
@@ -241,8 +243,10 @@ spec:
                     default: 0.2
                     description: The share of the network rate that is left behind a relay.
                     maximum: 1
-                    minimum: 0.001
                     type: number
+                    x-kubernetes-validations:
+                    - message: must be at least 0.001
+                      rule: self >= 0.001
                 type: object
                 default:
                   viaRelay: false
@@ -623,19 +627,19 @@ spec:
                         min:
                           description: The lowest.
                           exclusiveMinimum: true
-                          maximum: 1.0e+21
+                          maximum: 1.0e+18
                           type: number
                           minimum: 0
                         median:
                           description: The median.
                           exclusiveMinimum: true
-                          maximum: 1.0e+21
+                          maximum: 1.0e+18
                           type: number
                           minimum: 0
                         max:
                           description: The highest.
                           exclusiveMinimum: true
-                          maximum: 1.0e+21
+                          maximum: 1.0e+18
                           type: number
                           minimum: 0
                       required:
@@ -649,19 +653,19 @@ spec:
                         min:
                           description: The lowest.
                           exclusiveMinimum: true
-                          maximum: 1.0e+21
+                          maximum: 1.0e+18
                           type: number
                           minimum: 0
                         median:
                           description: The median.
                           exclusiveMinimum: true
-                          maximum: 1.0e+21
+                          maximum: 1.0e+18
                           type: number
                           minimum: 0
                         max:
                           description: The highest.
                           exclusiveMinimum: true
-                          maximum: 1.0e+21
+                          maximum: 1.0e+18
                           type: number
                           minimum: 0
                       required:
@@ -675,19 +679,19 @@ spec:
                         min:
                           description: The lowest.
                           exclusiveMinimum: true
-                          maximum: 1.0e+21
+                          maximum: 1.0e+18
                           type: number
                           minimum: 0
                         median:
                           description: The median.
                           exclusiveMinimum: true
-                          maximum: 1.0e+21
+                          maximum: 1.0e+18
                           type: number
                           minimum: 0
                         max:
                           description: The highest.
                           exclusiveMinimum: true
-                          maximum: 1.0e+21
+                          maximum: 1.0e+18
                           type: number
                           minimum: 0
                       required:
@@ -725,13 +729,13 @@ spec:
                       description: How many devices gave figures.
                     decodeTokensPerSecond:
                       exclusiveMinimum: true
-                      maximum: 1.0e+21
+                      maximum: 1.0e+18
                       type: number
                       description: The whole-model estimate at the first batch size. See fits.
                       minimum: 0
                     prefillTokensPerSecond:
                       exclusiveMinimum: true
-                      maximum: 1.0e+21
+                      maximum: 1.0e+18
                       type: number
                       description: The whole-model estimate. See fits.
                       minimum: 0
@@ -743,13 +747,13 @@ spec:
                       description: How decode was timed. Compare only like with like.
                     pipelineTokensPerSecond:
                       exclusiveMinimum: true
-                      maximum: 1.0e+21
+                      maximum: 1.0e+18
                       type: number
                       description: As one server of a pipeline.
                       minimum: 0
                     trainingMfu:
                       exclusiveMinimum: true
-                      maximum: 1.0e+21
+                      maximum: 1.0e+18
                       type: number
                       description: As a ratio.
                       minimum: 0
@@ -762,7 +766,7 @@ spec:
                       description: What trainingMfu is taken against.
                     networkBytesPerSecond:
                       exclusiveMinimum: true
-                      maximum: 1.0e+21
+                      maximum: 1.0e+18
                       type: number
                       description: The slower direction.
                       minimum: 0
@@ -988,13 +992,13 @@ spec:
                     description: How many devices gave figures.
                   decodeTokensPerSecond:
                     exclusiveMinimum: true
-                    maximum: 1.0e+21
+                    maximum: 1.0e+18
                     type: number
                     description: The whole-model estimate at the first batch size. See fits.
                     minimum: 0
                   prefillTokensPerSecond:
                     exclusiveMinimum: true
-                    maximum: 1.0e+21
+                    maximum: 1.0e+18
                     type: number
                     description: The whole-model estimate. See fits.
                     minimum: 0
@@ -1006,13 +1010,13 @@ spec:
                     description: How decode was timed. Compare only like with like.
                   pipelineTokensPerSecond:
                     exclusiveMinimum: true
-                    maximum: 1.0e+21
+                    maximum: 1.0e+18
                     type: number
                     description: As one server of a pipeline.
                     minimum: 0
                   trainingMfu:
                     exclusiveMinimum: true
-                    maximum: 1.0e+21
+                    maximum: 1.0e+18
                     type: number
                     description: As a ratio.
                     minimum: 0
@@ -1025,7 +1029,7 @@ spec:
                     description: What trainingMfu is taken against.
                   networkBytesPerSecond:
                     exclusiveMinimum: true
-                    maximum: 1.0e+21
+                    maximum: 1.0e+18
                     type: number
                     description: The slower direction.
                     minimum: 0
@@ -1208,7 +1212,7 @@ spec:
                     type: string
                   durationSeconds:
                     exclusiveMinimum: true
-                    maximum: 1.0e+21
+                    maximum: 1.0e+18
                     type: number
                     description: How long the agents took.
                     minimum: 0
@@ -1337,7 +1341,7 @@ spec:
                             flops:
                               description: Dense FLOP/s in the run's dtype.
                               exclusiveMinimum: true
-                              maximum: 1.0e+21
+                              maximum: 1.0e+18
                               type: number
                               minimum: 0
                             source:
@@ -1364,7 +1368,7 @@ spec:
                                     description: Through one block, averaged over the model's kinds of block. The
                                       median of the rounds.
                                     exclusiveMinimum: true
-                                    maximum: 1.0e+21
+                                    maximum: 1.0e+18
                                     type: number
                                     minimum: 0
                                   spread:
@@ -1405,7 +1409,7 @@ spec:
                                   description: Through one block, averaged over the model's kinds of block. The
                                     median of the rounds.
                                   exclusiveMinimum: true
-                                  maximum: 1.0e+21
+                                  maximum: 1.0e+18
                                   type: number
                                   minimum: 0
                                 spread:
@@ -1426,7 +1430,7 @@ spec:
                                   type: string
                                 mfu:
                                   exclusiveMinimum: true
-                                  maximum: 1.0e+21
+                                  maximum: 1.0e+18
                                   type: number
                                   description: The block's forward FLOP/s over the peak.
                                   minimum: 0
@@ -1454,7 +1458,7 @@ spec:
                                   tokensPerSecond:
                                     description: Through the whole model.
                                     exclusiveMinimum: true
-                                    maximum: 1.0e+21
+                                    maximum: 1.0e+18
                                     type: number
                                     minimum: 0
                                 required:
@@ -1469,7 +1473,7 @@ spec:
                                 tokensPerSecond:
                                   description: Through the whole model.
                                   exclusiveMinimum: true
-                                  maximum: 1.0e+21
+                                  maximum: 1.0e+18
                                   type: number
                                   minimum: 0
                               required:
@@ -1512,7 +1516,7 @@ spec:
                               description: Through one block, averaged over the model's kinds of block. The median
                                 of the rounds.
                               exclusiveMinimum: true
-                              maximum: 1.0e+21
+                              maximum: 1.0e+18
                               type: number
                               minimum: 0
                             spread:
@@ -1532,7 +1536,7 @@ spec:
                               type: integer
                             mfu:
                               exclusiveMinimum: true
-                              maximum: 1.0e+21
+                              maximum: 1.0e+18
                               type: number
                               description: Three times the block's forward FLOP/s, over the peak.
                               minimum: 0
@@ -1573,7 +1577,7 @@ spec:
                       sendBytesPerSecond:
                         description: From this node to the peer.
                         exclusiveMinimum: true
-                        maximum: 1.0e+21
+                        maximum: 1.0e+18
                         type: number
                         minimum: 0
                       sendSpread:
@@ -1584,7 +1588,7 @@ spec:
                       receiveBytesPerSecond:
                         description: From the peer to this node.
                         exclusiveMinimum: true
-                        maximum: 1.0e+21
+                        maximum: 1.0e+18
                         type: number
                         minimum: 0
                       receiveSpread:
@@ -1596,12 +1600,12 @@ spec:
                         description: Of a small tensor there and back through torch.distributed, which is longer
                           than a ping.
                         exclusiveMinimum: true
-                        maximum: 1.0e+21
+                        maximum: 1.0e+18
                         type: number
                         minimum: 0
                       tokensPerSecond:
                         exclusiveMinimum: true
-                        maximum: 1.0e+21
+                        maximum: 1.0e+18
                         type: number
                         description: 16-bit hidden states that the slower direction carries.
                         minimum: 0
@@ -1627,7 +1631,7 @@ spec:
                       tokensPerSecond:
                         description: The lower of what its compute and its network allow.
                         exclusiveMinimum: true
-                        maximum: 1.0e+21
+                        maximum: 1.0e+18
                         type: number
                         minimum: 0
                       limitedBy:
@@ -1785,13 +1789,13 @@ spec:
                           description: How many devices gave figures.
                         decodeTokensPerSecond:
                           exclusiveMinimum: true
-                          maximum: 1.0e+21
+                          maximum: 1.0e+18
                           type: number
                           description: The whole-model estimate at the first batch size. See fits.
                           minimum: 0
                         prefillTokensPerSecond:
                           exclusiveMinimum: true
-                          maximum: 1.0e+21
+                          maximum: 1.0e+18
                           type: number
                           description: The whole-model estimate. See fits.
                           minimum: 0
@@ -1803,13 +1807,13 @@ spec:
                           description: How decode was timed. Compare only like with like.
                         pipelineTokensPerSecond:
                           exclusiveMinimum: true
-                          maximum: 1.0e+21
+                          maximum: 1.0e+18
                           type: number
                           description: As one server of a pipeline.
                           minimum: 0
                         trainingMfu:
                           exclusiveMinimum: true
-                          maximum: 1.0e+21
+                          maximum: 1.0e+18
                           type: number
                           description: As a ratio.
                           minimum: 0
@@ -1822,7 +1826,7 @@ spec:
                           description: What trainingMfu is taken against.
                         networkBytesPerSecond:
                           exclusiveMinimum: true
-                          maximum: 1.0e+21
+                          maximum: 1.0e+18
                           type: number
                           description: The slower direction.
                           minimum: 0

@@ -5,7 +5,10 @@ only once none does, which is after its result is stored. Any of the actions may
 """
 
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import datetime, timedelta
+
+from pydantic import ValidationError
 
 from gpuprofile_api.base import MAX_NAME_LENGTH, digest
 from gpuprofile_api.result import Result
@@ -116,10 +119,12 @@ def _advance(context: Context, planned: dict[str, Draft]) -> Iterator[Action]:
 
 def _share_network(context: Context, caller: Draft, peer: Draft, measured: Result, started_at: datetime) -> None:
     """A listener that was waiting for a network figure of its own takes this one, seen from its side."""
-    if runs.is_at(peer.status, "network") and peer.run.started_at <= started_at:
-        assert caller.status.result and caller.status.result.network
-        network = runs.seen_from_peer(caller.status.result.network, caller.node.name)
-        peer.status = runs.end_network(context, peer.status, measured.replace(network=network))
+    stored = caller.status.result.network if caller.status.result else None
+    is_new = stored and stored.measured_at >= started_at
+    if stored and is_new and runs.is_at(peer.status, "network") and peer.run.started_at <= started_at:
+        network = runs.seen_from_peer(stored, caller.node.name)
+        with suppress(ValidationError):  # its own step then finds what is absurd
+            peer.status = runs.end_network(context, peer.status, measured.replace(network=network))
 
 
 def _sweep_pods(fleet: Fleet, occupancy: Occupancy, now: datetime) -> Iterator[DeletePod]:

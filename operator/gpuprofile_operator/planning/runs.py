@@ -2,10 +2,12 @@
 
 from datetime import datetime, timedelta
 
+from pydantic import ValidationError
+
 from gpuprofile_api.base import digest
-from gpuprofile_api.handover import Step
+from gpuprofile_api.handover import Step, invalid_result
 from gpuprofile_api.links import with_network
-from gpuprofile_api.problems import Cause, Reason, is_fault
+from gpuprofile_api.problems import Cause, Reason, explain, is_fault
 from gpuprofile_api.result import MAX_SKIPPED, Network, Result, Skipped
 from gpuprofile_api.status import (
     MAX_HISTORY,
@@ -73,18 +75,24 @@ def end_attempt(context: Context, status: ReportStatus, ending: Ending) -> Repor
         )
     if isinstance(ending, Failed):
         return _fail(context, status, ending.cause)
+    try:
+        return _store(context, status, attempt, ending.result)
+    except ValidationError as error:
+        return _fail(context, status, invalid_result(f"its figures are absurd ({explain(error)})").cause)
+
+
+def _store(context: Context, status: ReportStatus, attempt: Attempt, result: Result) -> ReportStatus:
+    run = _run(status)
 
     def within_attempt(time: datetime) -> datetime:
         """A node's clock can be wrong, and a time in the future would never expire."""
         return min(max(time, attempt.started_at), context.now)
 
-    result = ending.result
     if run.step == "compute":
         devices = [device.replace(measured_at=within_attempt(device.measured_at)) for device in result.devices]
         earlier = _result_of_this_basis(status)
-        result = with_network(
-            result.replace(devices=devices), earlier.network if earlier else None, context.profile.spec.pipeline
-        )
+        result = result.replace(devices=devices, skipped=result.skipped[: MAX_SKIPPED - 2])  # room for two of ours
+        result = with_network(result, earlier.network if earlier else None, context.profile.spec.pipeline)
         return _after_compute(context, status.replace(result=result, result_node_uid=run.basis.node_uid))
     assert result.network and attempt.peer
     network = result.network.replace(
@@ -100,7 +108,7 @@ def end_network(context: Context, status: ReportStatus, outcome: Result | Cause)
     if isinstance(outcome, Cause) and not result:
         return _finish(context, status.replace(run=run.replace(failure=run.failure or outcome)))
     result = result or Result(settings_hash=run.basis.settings_hash)
-    skipped = [entry for entry in result.skipped if entry.measurement != "network"][: MAX_SKIPPED - 2]
+    skipped = [entry for entry in result.skipped if entry.measurement != "network"]
     network = result.network
     if isinstance(outcome, Cause):
         skipped.append(Skipped(measurement="network", **dict(outcome)))

@@ -1,0 +1,81 @@
+"""Ways to ask a local cluster about profiles."""
+
+import json
+
+from dev.cluster import NAMESPACE
+from dev.paths import SetupError
+from gpuprofile_api import keys
+from tests.support.models import TINY_LLAMA
+
+SMALL = {"model": {"config": TINY_LLAMA}, "device": {"type": "cpu"}}
+BLOCK_ONLY = {"training": {"enabled": False}, "network": {"enabled": False}}
+
+
+def a_profile(name, **spec):
+    return {"apiVersion": keys.API_VERSION, "kind": keys.PROFILE_KIND, "metadata": {"name": name}, "spec": spec}
+
+
+def on(*nodes):
+    """A spec's `nodes`."""
+    return {"selector": {"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "In", "values": nodes}]}}
+
+
+def eventually(cluster, check, seconds=180):
+    try:
+        return cluster.processes.wait_for("a condition", check, seconds)
+    except SetupError as error:
+        state = cluster.run("kubectl", "get", "gpup,gpur,pods,nodes", "-A", "-o", "wide").stdout
+        log = cluster.run("kubectl", "logs", "-n", NAMESPACE, "deployment/gpuprofile-operator", "--tail=40").stdout
+        raise AssertionError(f"{error}\n{state}\n{log}") from None
+
+
+def status_of(cluster, kind, name):
+    found = cluster.kubectl("get", kind, name, "--ignore-not-found", "-o", "json")
+    return json.loads(found).get("status", {}) if found else {}
+
+
+def await_report(cluster, name, seconds=180, **wanted):
+    """Its status, once it has these values. A callable one is a test of the value."""
+
+    def check():
+        status = status_of(cluster, "gpureport", name)
+        fits = (
+            want(status.get(key, {})) if callable(want) else status.get(key) == want for key, want in wanted.items()
+        )
+        return all(fits) and status
+
+    return eventually(cluster, check, seconds)
+
+
+def await_ready_reason(cluster, name, reason, seconds=180):
+    """The profile's Ready condition, once it has this reason for the present spec."""
+
+    def check():
+        profile = cluster.get("gpuprofile", name)
+        wanted = ("Ready", reason, profile["metadata"]["generation"])
+        conditions = profile.get("status", {}).get("conditions", [])
+        return next((c for c in conditions if (c["type"], c["reason"], c["observedGeneration"]) == wanted), None)
+
+    return eventually(cluster, check, seconds)
+
+
+def described(cluster, kind, name):
+    return " ".join(cluster.kubectl("describe", kind, name).split())
+
+
+def agent_pods(cluster, selector=keys.ATTEMPT_LABEL):
+    return cluster.get("pods", "-n", NAMESPACE, "-l", selector)["items"]
+
+
+def node_keys(cluster):
+    return [
+        key
+        for node in cluster.get("nodes")["items"]
+        for key in node["metadata"]["labels"] | node["metadata"].get("annotations", {})
+        if keys.GROUP in key
+    ]
+
+
+def delete_profiles(cluster):
+    cluster.kubectl("delete", "gpuprofiles", "--all")
+    eventually(cluster, lambda: not (cluster.get("gpureports")["items"] or agent_pods(cluster) or node_keys(cluster)))

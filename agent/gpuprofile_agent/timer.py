@@ -78,14 +78,17 @@ class Timer:
     def climb(self, ladder: Sequence[Callable[[], Step]], step_seconds: float | None = None) -> int:
         """The index of the highest rung whose step fits the budget. Each rung is twice the work of the last.
 
-        Only a rung that follows a quick one is tried, so a very slow device never starts a very long step.
+        A rung is tried only after one that fits, so no step takes much more than twice the budget.
         """
-        half = (step_seconds or self.budget.step_seconds) / 2
+        limit, before = step_seconds or self.budget.step_seconds, math.inf
         for index, make_step in enumerate(ladder[:-1]):
             step = make_step()
-            # A first call may load or compile kernels, so a slow one gets a second chance.
-            if self.run(step) > half and self.run(step) > half:
+            seconds = self.run(step)
+            if _doubled(before, seconds) > limit:  # a first call may load or compile kernels
+                seconds = min(seconds, self.run(step))
+            if _doubled(before, seconds) > limit:
                 return index
+            before = seconds
             del step  # before the next rung allocates
         return len(ladder) - 1
 
@@ -99,6 +102,11 @@ class Timer:
             if spent >= self.budget.warm_up_seconds:
                 return math.ceil(round_seconds * count / seconds)
             count *= 2
+
+
+def _doubled(before: float, seconds: float) -> float:
+    """What the next rung should take. Part of a step, such as reading the weights, does not grow with it."""
+    return seconds + min(seconds, 2 * max(0.0, seconds - before))
 
 
 def halvings(size: int, floor: int = 1) -> list[int]:

@@ -55,17 +55,20 @@ def test_the_number_of_steps_fits_the_budget(seconds, most):
     assert device.now < most
 
 
-@pytest.mark.parametrize(("seconds_per_token", "tokens"), [(1e-6, 2048), (0.01, 256), (2, 1)])
-def test_a_slow_device_is_never_given_a_step_past_the_budget(seconds_per_token, tokens):
+@pytest.mark.parametrize(
+    ("fixed_seconds", "seconds_per_token", "tokens"), [(0, 1e-6, 2048), (0, 0.01, 256), (2, 0.001, 512), (0, 4, 1)]
+)
+def test_the_longest_step_within_the_budget_is_found_without_trying_a_longer_one(
+    fixed_seconds, seconds_per_token, tokens
+):
     device, tried = QueuedDevice(), []
 
     def make_step(length):
         tried.append(length)
-        return partial(device.step, length * seconds_per_token)
+        return partial(device.step, fixed_seconds + length * seconds_per_token)
 
     lengths = halvings(2048)
-    assert lengths[device.timer().climb([partial(make_step, length) for length in lengths])] == tokens
-    assert max(tried) * seconds_per_token <= 3
+    assert lengths[device.timer().climb([partial(make_step, length) for length in lengths])] == max(tried) == tokens
 
 
 def test_a_slow_first_call_does_not_shorten_the_step():

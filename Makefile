@@ -2,7 +2,14 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: help install demo cluster-up cluster-down test test-unit test-gpu lint generate
+REGISTRY ?= localhost
+TAG ?= $(shell sed -n 's/^appVersion: //p' charts/gpuprofile/Chart.yaml)
+TORCH ?= cu130
+IMAGES ?= operator agent
+BUILDER ?= $(shell docker info >/dev/null 2>&1 && echo docker || command -v podman || command -v buildah)
+builder = $(or $(BUILDER),$(error Images need a running docker, or podman or buildah))
+
+.PHONY: help install demo cluster-up cluster-down test test-unit test-gpu e2e lint generate images push
 
 help:
 	@sed -n 's/^\([a-z0-9-]*\):.*## \(.*\)/make \1: \2/p' Makefile
@@ -34,6 +41,19 @@ test-unit: $(INSTALLED) ## run the tests that need no cluster
 
 test-gpu: $(INSTALLED) ## run the tests that need a GPU
 	$(BIN)/pytest tests/gpu
+
+e2e: $(INSTALLED) ## as root: run the tests on real kubelets, with our images
+	@$(BIN)/python -m dev.full $(ARGS)
+
+images: ## build the images; takes REGISTRY, TAG, TORCH (cu130, cu126 or cpu), BASE_IMAGE and IMAGES
+	@case "$(TORCH)" in cu130|cu126|cpu) ;; *) echo "TORCH must be cu130, cu126 or cpu" >&2; exit 2;; esac
+	for image in $(IMAGES); do \
+		$(builder) build $(BUILD_FLAGS) --target $$image --build-arg TORCH=$(TORCH) \
+			$(if $(BASE_IMAGE),--build-arg BASE_IMAGE=$(BASE_IMAGE)) --tag $(REGISTRY)/gpuprofile-$$image:$(TAG) . || exit; \
+	done
+
+push: ## push them to REGISTRY
+	for image in $(IMAGES); do $(builder) push $(PUSH_FLAGS) $(REGISTRY)/gpuprofile-$$image:$(TAG) || exit; done
 
 lint: $(INSTALLED) ## check style, types, layers and generated files
 	$(BIN)/ruff check .

@@ -32,26 +32,38 @@ def values_schema() -> Schema:
     )
     resources = _fields(False, requests=_map(_QUANTITY), limits=_map(_QUANTITY))
     env = _list({"type": "object", "required": ["name"], "properties": {"name": _TEXT, "value": {"type": "string"}}})
+    pod = {
+        "image": image,
+        "podAnnotations": _map(_TEXT),
+        "podSecurityContext": _KUBERNETES_OBJECT,
+        "securityContext": _KUBERNETES_OBJECT,
+        "env": env,
+        "volumes": _list(_KUBERNETES_OBJECT),
+        "volumeMounts": _list(_KUBERNETES_OBJECT),
+    }
+    url = {**_TEXT, "pattern": r"^(https?://\S+)?$"}
+    monitor = _fields(enabled=_FLAG, labels=_map(_TEXT), interval={**_TEXT, "pattern": "^([0-9]+(ms|s|m|h))+$"})
     schema = _fields(
         imagePullSecrets=_list(_fields(name=_NAME)),
         operator=_fields(
-            image=image,
+            **pod,
             resources=resources,
             nodeSelector=_map(_TEXT),
             tolerations=_list(_KUBERNETES_OBJECT),
-            env=env,
         ),
         agent=_fields(
-            image=image,
+            **pod,
             imageByNodeLabel=_list(_fields(matchLabels=_map(_TEXT), image=_TEXT)),
             runtimeClassName=_TEXT,
             resources=_fields(perGpu=resources, cpuDevice=resources, network=resources),
-            env=env,
+            sharedMemory={**_QUANTITY, "type": "string"},
+            podLabels=_map(_TEXT),
         ),
         priorityClass=_fields(create=_FLAG, name=_NAME, value=_integer(-(2**31), 10**9)),
-        hub=_fields(tokenSecrets=_list(_NAME)),
+        hub=_fields(tokenSecrets=_list(_NAME), endpoint=url, proxy=url),
         retries=_fields(attempts=_integer(1, 10), firstDelaySeconds=_integer(1, 3600)),
-        metrics=_fields(address=_TEXT, port=_integer(1024, 65535)),
+        metrics=_fields(address=_TEXT, port=_integer(1024, 65535), serviceMonitor=monitor),
+        networkPolicy=_fields(enabled=_FLAG),
     )
     schema["properties"]["global"] = _KUBERNETES_OBJECT  # Helm adds it when this is a subchart
     return schema

@@ -11,7 +11,14 @@ operator:
     limits: {memory: 1Gi}
   nodeSelector: {}
   tolerations: []
+  podAnnotations: {}
+  # Laid over defaults that pass restricted Pod Security.
+  podSecurityContext: {}
+  securityContext: {}
   env: []
+  # For example, a proxy's certificate authority, with SSL_CERT_FILE in env.
+  volumes: []
+  volumeMounts: []
 
 agent:
   image:
@@ -25,6 +32,7 @@ agent:
   # For pods that hold GPUs, where the NVIDIA runtime is not the default.
   runtimeClassName: ""
   # There is no CPU limit, because a throttled agent would measure its limit.
+  # Any other resource goes under limits, such as `rdma/hca: 1`. An agent waits for a node to have it free.
   resources:
     # A compute step on GPUs gets this much for each of them.
     perGpu:
@@ -38,7 +46,16 @@ agent:
     network:
       requests: {cpu: 500m, memory: 1Gi}
       limits: {memory: 2Gi}
+  # The size of /dev/shm. What is used of it counts against the memory limit.
+  sharedMemory: 1Gi
+  podLabels: {}
+  podAnnotations: {}
+  # Laid over defaults that pass restricted Pod Security.
+  podSecurityContext: {}
+  securityContext: {}
   env: []
+  volumes: []
+  volumeMounts: []
 
 # Agents run below every ordinary pod, so any real job evicts them.
 priorityClass:
@@ -49,6 +66,10 @@ priorityClass:
 hub:
   # The only Secrets, in the release's namespace, that a profile's model.tokenSecretRef may name.
   tokenSecrets: []
+  # A mirror in place of huggingface.co.
+  endpoint: ""
+  # An HTTP proxy for the Hub. The operator reaches the API server without it.
+  proxy: ""
 
 retries:
   # How often a step is tried before its run fails. Only faults are tried again, not bad input.
@@ -59,3 +80,12 @@ retries:
 metrics:
   address: ""  # every address of the pod
   port: 9090
+  # For the Prometheus operator.
+  serviceMonitor:
+    enabled: false
+    labels: {}  # what your Prometheus selects ServiceMonitors by
+    interval: 60s
+
+# Lets only agents connect to agents.
+networkPolicy:
+  enabled: true

@@ -5,8 +5,8 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
+from gpuprofile_api import __version__
 from gpuprofile_api.base import Settings, digest
-from gpuprofile_api.spec import DeviceSettings
 
 CONFIG_VARIABLE = "GPUPROFILE_OPERATOR_CONFIG"
 
@@ -24,9 +24,6 @@ class AgentResources(Settings):
     cpu_device: Resources = Resources()
     network: Resources = Resources()
 
-    def for_compute(self, device: DeviceSettings) -> Resources:
-        return self.per_gpu if device.type == "gpu" else self.cpu_device
-
 
 class NodeImage(Settings):
     match_labels: dict[str, str]
@@ -36,15 +33,22 @@ class NodeImage(Settings):
 class AgentConfig(Settings):
     """What a cluster's admin decides about agent pods. A profile can change none of it."""
 
-    image: str
+    image: str = f"gpuprofile-agent:{__version__}"
     image_by_node_label: list[NodeImage] = []
     image_pull_policy: str = "IfNotPresent"
     image_pull_secrets: list[Manifest] = []
-    service_account_name: str
-    priority_class_name: str
+    service_account_name: str = "gpuprofile-agent"
+    priority_class_name: str = "gpuprofile-agent"
     runtime_class_name: str = ""
     resources: AgentResources = AgentResources()
+    shared_memory: str = "1Gi"
+    pod_labels: dict[str, str] = {}
+    pod_annotations: dict[str, str] = {}
+    pod_security_context: Manifest = {}
+    security_context: Manifest = {}
     env: list[Manifest] = []
+    volumes: list[Manifest] = []
+    volume_mounts: list[Manifest] = []
 
     @cached_property
     def hash(self) -> str:
@@ -66,9 +70,9 @@ class Metrics(Settings):
 
 
 class OperatorConfig(Settings):
-    namespace: str
+    namespace: str = "gpuprofile"
     """Where agent pods run and token Secrets are read."""
-    agent: AgentConfig
+    agent: AgentConfig = AgentConfig()
     retries: Retries = Retries()
     token_secrets: list[str] = []
     metrics: Metrics = Metrics()

@@ -59,7 +59,10 @@ class Api:
         if "KUBERNETES_SERVICE_HOST" in os.environ:
             config.load_incluster_config(client_configuration=settings)
         else:
-            await config.load_kube_config(client_configuration=settings, persist_config=False)
+            try:
+                await config.load_kube_config(client_configuration=settings, persist_config=False)
+            except config.ConfigException as error:
+                raise ApiError(0, f"This is no pod, and there is no usable kubeconfig: {error}") from None
         # A proxy in the environment is there for the Hub.
         settings.proxy, settings.client_session_kwargs = None, {"trust_env": False}
         return cls(client.ApiClient(settings))
@@ -72,10 +75,10 @@ class Api:
         answer: Body = json.loads(await self.raw(method, path, body, **query))
         return answer
 
-    async def pages(self, resource: Resource) -> AsyncIterator[Body]:
-        query: dict[str, str | int] = {"limit": _PAGE_SIZE}
+    async def pages(self, path: str, **query: str | int) -> AsyncIterator[Body]:
+        query["limit"] = _PAGE_SIZE
         while True:
-            page = await self.call("GET", resource.path(), None, **query)
+            page = await self.call("GET", path, None, **query)
             yield page
             if not (token := page["metadata"].get("continue")):
                 return

@@ -17,26 +17,31 @@ from gpuprofile_operator.config import CONFIG_VARIABLE, OperatorConfig
 def main() -> None:
     parser = argparse.ArgumentParser(
         prog="gpuprofile-operator",
-        description=f"Runs the operator. The chart passes its settings as JSON in {CONFIG_VARIABLE}.",
+        description="Runs the operator, in a pod or by your kubeconfig. "
+        f"The chart passes its settings as JSON in {CONFIG_VARIABLE}.",
+    )
+    parser.add_argument(
+        "--clean-up", action="store_true", help="remove the agents and all node keys, once the operator is gone"
     )
     parser.add_argument("--version", action="version", version=__version__)
-    parser.parse_args()
+    arguments = parser.parse_args()
     try:
+        from gpuprofile_operator.clean_up import clean_up
+        from gpuprofile_operator.kube import ApiError
         from gpuprofile_operator.service import serve
     except ModuleNotFoundError as error:
         parser.exit(2, f"Error: {missing_extra('operator', str(error.name))}\n")
-    if CONFIG_VARIABLE not in os.environ:
-        parser.exit(
-            2,
-            f"Error: {CONFIG_VARIABLE} is not set. Install the chart, or copy the value from `helm template`.\n",
-        )
     try:
-        config = OperatorConfig.model_validate_json(os.environ[CONFIG_VARIABLE])
+        config = OperatorConfig.model_validate_json(os.environ.get(CONFIG_VARIABLE, "{}"))
     except ValidationError as error:
         parser.exit(2, f"Error: {CONFIG_VARIABLE} is not valid: {explain(error)}\n")
 
     logging.basicConfig(stream=sys.stdout, level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
-    logging.getLogger(__package__).setLevel(logging.INFO)
-    logging.getLogger(__package__).info("gpuprofile %s runs agents in namespace %s", __version__, config.namespace)
-    with suppress(asyncio.CancelledError, KeyboardInterrupt):
-        asyncio.run(serve(config))
+    log = logging.getLogger(__package__)
+    log.setLevel(logging.INFO)
+    log.info("gpuprofile %s, with agents in the namespace %s", __version__, config.namespace)
+    try:
+        with suppress(asyncio.CancelledError, KeyboardInterrupt):
+            asyncio.run(clean_up(config.namespace) if arguments.clean_up else serve(config))
+    except (ApiError, OSError) as error:
+        parser.exit(1, f"Error: {error}\n")

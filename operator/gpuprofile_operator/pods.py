@@ -9,7 +9,13 @@ from gpuprofile_operator.config import AgentConfig, Manifest, OperatorConfig
 from gpuprofile_operator.quantities import UNIT, Amounts
 from gpuprofile_operator.state import Node, Profile
 
-_USER_ID = 65532
+# What restricted Pod Security asks for. The user is the image's.
+_POD_SECURITY = {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}}
+_CONTAINER_SECURITY = {
+    "allowPrivilegeEscalation": False,
+    "readOnlyRootFilesystem": True,
+    "capabilities": {"drop": ["ALL"]},
+}
 
 
 def tolerations(spec: ProfileSpec) -> list[Toleration]:
@@ -22,7 +28,8 @@ def tolerations(spec: ProfileSpec) -> list[Toleration]:
 
 def resources(agent: AgentConfig, spec: ProfileSpec, step: Step, gpus: int) -> tuple[Amounts, Amounts]:
     """Requests and limits."""
-    chosen = agent.resources.network if step == "network" else agent.resources.for_compute(spec.device)
+    compute = agent.resources.per_gpu if gpus else agent.resources.cpu_device
+    chosen = agent.resources.network if step == "network" else compute
     requests, limits = (
         {name: amount * max(1, gpus) for name, amount in quantities.parse_all(given).items()}
         for given in (chosen.requests, chosen.limits)
@@ -50,14 +57,13 @@ def agent_pod(name: str, profile: Profile, node: Node, task: Task, config: Opera
         },
         "tolerations": [toleration.to_dict() for toleration in tolerations(profile.spec)],
         "imagePullSecrets": agent.image_pull_secrets,
-        "securityContext": {
-            "runAsNonRoot": True,
-            "runAsUser": _USER_ID,
-            "runAsGroup": _USER_ID,
-            "seccompProfile": {"type": "RuntimeDefault"},
-        },
+        "securityContext": _POD_SECURITY | agent.pod_security_context,
         "containers": [_container(profile, node, task, agent)],
-        "volumes": [{"name": "tmp", "emptyDir": {}}],
+        "volumes": [
+            {"name": "tmp", "emptyDir": {}},
+            {"name": "shm", "emptyDir": {"medium": "Memory", "sizeLimit": agent.shared_memory}},
+            *agent.volumes,
+        ],
     }
     if task.gpus and agent.runtime_class_name:
         spec["runtimeClassName"] = agent.runtime_class_name
@@ -71,8 +77,8 @@ def agent_pod(name: str, profile: Profile, node: Node, task: Task, config: Opera
     metadata = {
         "name": name,
         "namespace": config.namespace,
-        "labels": labels,
-        "annotations": {keys.NODE_ANNOTATION: node.name},
+        "labels": agent.pod_labels | labels,
+        "annotations": agent.pod_annotations | {keys.NODE_ANNOTATION: node.name},
         "ownerReferences": [owned_by(profile)],
     }
     return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
@@ -116,11 +122,11 @@ def _container(profile: Profile, node: Node, task: Task, agent: AgentConfig) -> 
             "requests": {name: quantities.render(amount) for name, amount in requests.items()},
             "limits": {name: quantities.render(amount) for name, amount in limits.items()},
         },
-        "securityContext": {
-            "allowPrivilegeEscalation": False,
-            "readOnlyRootFilesystem": True,
-            "capabilities": {"drop": ["ALL"]},
-        },
+        "securityContext": _CONTAINER_SECURITY | agent.security_context,
         "terminationMessagePolicy": "FallbackToLogsOnError",
-        "volumeMounts": [{"name": "tmp", "mountPath": "/tmp"}],
+        "volumeMounts": [
+            {"name": "tmp", "mountPath": "/tmp"},
+            {"name": "shm", "mountPath": "/dev/shm"},
+            *agent.volume_mounts,
+        ],
     }

@@ -38,7 +38,7 @@ class Store:
         for resource, cache in self.caches.items():
             listed: set[str] = set()
             version = 0
-            async for page in api.pages(resource):
+            async for page in api.pages(resource.path()):
                 version = int(page["metadata"]["resourceVersion"])
                 listed.update(map(cache.put_listed, page["items"]))
             cache.finish_list(listed, version)

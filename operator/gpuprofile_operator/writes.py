@@ -64,10 +64,8 @@ class Writer:
             case actions.DeletePod(pod, force):
                 grace = {"gracePeriodSeconds": 0} if force else {}
                 return await call("DELETE", path, {"preconditions": {"uid": pod.uid}, **grace})
-            case actions.WriteNode(node, labels, annotations):
-                # The UID keeps one machine's figures off another that has just taken its name.
-                metadata = {"uid": node.uid, "labels": labels, "annotations": annotations}
-                return await call("PATCH", path, {"metadata": metadata})
+            case actions.WriteNode():
+                return await call("PATCH", path, node_patch(action))
 
     def _reject(self, pod_name: str, error: ApiError) -> None:
         self._store.rejections[pod_name] = Problem(
@@ -117,6 +115,11 @@ def target(action: actions.Write) -> tuple[Resource, str]:
             return PODS, pod.name
         case actions.WriteNode(node):
             return NODES, node.name
+
+
+def node_patch(write: actions.WriteNode) -> Body:
+    """The UID keeps one machine's figures off another that has just taken its name."""
+    return {"metadata": {"uid": write.node.uid, "labels": write.labels, "annotations": write.annotations}}
 
 
 def _with_status(kind: str, subject: Profile | Report, status: Body) -> Body:

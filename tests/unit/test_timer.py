@@ -68,7 +68,8 @@ def test_the_longest_step_within_the_budget_is_found_without_trying_a_longer_one
         return partial(device.step, fixed_seconds + length * seconds_per_token)
 
     lengths = halvings(2048)
-    assert lengths[device.timer().climb([partial(make_step, length) for length in lengths])] == max(tried) == tokens
+    assert lengths[device.timer().climb([partial(make_step, length) for length in lengths])] == tokens
+    assert max(tried) <= tokens
 
 
 def test_a_slow_first_call_does_not_shorten_the_step():

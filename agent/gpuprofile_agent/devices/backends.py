@@ -56,13 +56,15 @@ class Hardware(ABC):
 class Cpu(Hardware):
     fallback_dtype: Dtype = "float32"
 
-    def __init__(self) -> None:
+    def __init__(self, pretend_uuid: str | None = None) -> None:
         torch.set_num_threads(min(torch.get_num_threads(), host.cpu_quota() or torch.get_num_threads()))
         abilities = torch.cpu.get_capabilities()
         self.torch_device = torch.device("cpu")
         self.cache_bytes = host.last_level_cache_bytes()
         self.has_native_bfloat16 = any(abilities.get(flag) for flag in ("avx512_bf16", "amx_bf16", "bf16"))
         self.identity = _identity("cpu", "cpu", _cpu_name(), psutil.virtual_memory().total)
+        if pretend_uuid:
+            self.identity = self.identity.replace(uuid=pretend_uuid, name=f"{self.identity.name} (as a pretend GPU)")
 
     def synchronise(self) -> None:
         """Nothing is ever queued."""
@@ -96,8 +98,8 @@ class Cuda(Hardware):
             raise Problem(
                 Reason.UNSUPPORTED_DEVICE,
                 f"torch {torch.__version__} has no kernels for {card.name} (compute capability "
-                f"{card.major}.{card.minor}). Use the CUDA 12.6 build for V100 and older cards, "
-                "and the CUDA 13 build for Blackwell and newer.",
+                f"{card.major}.{card.minor}). Use the CUDA 12.6 build (TORCH=cu126) for V100, "
+                "and the CUDA 13 build (TORCH=cu130) for Blackwell. The chart's agent.imageByNodeLabel can mix them.",
             ) from None
 
     def synchronise(self) -> None:
@@ -134,11 +136,16 @@ class Mps(Hardware):
 def open_device(backend: Backend, index: int) -> Hardware:
     if backend == "cuda":
         return Cuda(index)
-    return Mps() if backend == "mps" else Cpu()
+    if backend == "mps":
+        return Mps()
+    pretend = host.pretend_gpus()
+    return Cpu(pretend[index] if pretend else None)
 
 
 def find_gpus(only: Backend | None) -> tuple[Backend, int]:
     """The backend of this machine's GPUs, and how many there are."""
+    if pretend := host.pretend_gpus():
+        return "cpu", len(pretend)
     if only != "mps" and torch.cuda.is_available():
         return "cuda", torch.cuda.device_count()
     if only != "cuda" and torch.backends.mps.is_available():
@@ -158,6 +165,12 @@ def _why_no_gpu(only: Backend | None) -> str:
     try:
         torch.cuda.init()
     except RuntimeError as error:
+        if any(words in str(error) for words in ("is too old", "driver version is insufficient")):
+            raise Problem(
+                Reason.UNSUPPORTED_DEVICE,
+                f"The NVIDIA driver is too old for torch {torch.__version__}, built for CUDA {torch.version.cuda}. "
+                "CUDA 13 needs driver 580. Upgrade it, or use the CUDA 12.6 build (TORCH=cu126).",
+            ) from None
         return f"{str(error)[:300].rstrip('.')}. Check the driver, and in a cluster the chart's agent.runtimeClassName."
     return "CUDA sees no device."
 

@@ -12,6 +12,12 @@ import psutil
 from gpuprofile_api.handover import MEMORY_LIMIT_VARIABLE
 
 _ASSUMED_CACHE_BYTES = 64 * 2**20
+PRETEND_GPUS_VARIABLE = "GPUPROFILE_PRETEND_GPUS"
+
+
+def pretend_gpus() -> list[str]:
+    """The UUIDs that a test cluster's device plugin has handed out. The CPU is measured for each."""
+    return [uuid for uuid in os.environ.get(PRETEND_GPUS_VARIABLE, "").split(",") if uuid]
 
 
 def available_memory_bytes(root: Path = Path("/")) -> int:

@@ -29,7 +29,47 @@ agent:
   imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
   serviceAccountName: gpuprofile-agent
   priorityClassName: {{ .Values.priorityClass.name | quote }}
-  {{- range $key, $value := omit .Values.agent "image" }}
+  env: {{ concat (include "gpuprofile.hubEnv" . | fromYamlArray) .Values.agent.env | default list | toJson }}
+  {{- range $key, $value := omit .Values.agent "image" "env" }}
   {{ $key }}: {{ toJson $value }}
   {{- end }}
+{{- end }}
+
+{{- define "gpuprofile.hubEnv" -}}
+{{- with .Values.hub.endpoint }}
+- {name: HF_ENDPOINT, value: {{ quote . }}}
+{{- end }}
+{{- with .Values.hub.proxy }}
+- {name: HTTPS_PROXY, value: {{ quote . }}}
+- {name: HTTP_PROXY, value: {{ quote . }}}
+{{- end }}
+{{- end }}
+
+{{/* The part of a pod's spec that the operator and the uninstall hook share. It ends inside the one container. */}}
+{{- define "gpuprofile.operatorPod" -}}
+{{- $operator := .Values.operator -}}
+{{- $podSecurity := dict "runAsNonRoot" true "seccompProfile" (dict "type" "RuntimeDefault") -}}
+{{- $security := dict "allowPrivilegeEscalation" false "readOnlyRootFilesystem" true "capabilities" (dict "drop" (list "ALL")) -}}
+enableServiceLinks: false
+imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
+nodeSelector: {{ toJson $operator.nodeSelector }}
+tolerations: {{ toJson $operator.tolerations }}
+securityContext: {{ mergeOverwrite $podSecurity $operator.podSecurityContext | toJson }}
+volumes: {{ prepend $operator.volumes (dict "name" "tmp" "emptyDir" dict) | toJson }}
+containers:
+  - name: operator
+    image: {{ include "gpuprofile.image" (list $operator.image .Chart) | quote }}
+    imagePullPolicy: {{ $operator.image.pullPolicy }}
+    command: [gpuprofile-operator]
+    resources: {{ toJson $operator.resources }}
+    securityContext: {{ mergeOverwrite $security $operator.securityContext | toJson }}
+    volumeMounts: {{ prepend $operator.volumeMounts (dict "name" "tmp" "mountPath" "/tmp") | toJson }}
+    env:
+      - name: GPUPROFILE_OPERATOR_CONFIG
+        {{- /* The kubelet expands $(NAME) in a value, and $$ to $. */}}
+        value: {{ include "gpuprofile.operatorConfig" . | fromYaml | toJson | replace "$" "$$" | quote }}
+      - {name: HOME, value: /tmp}
+      {{- range concat (include "gpuprofile.hubEnv" . | fromYamlArray) $operator.env }}
+      - {{ toJson . }}
+      {{- end }}
 {{- end }}

@@ -14,32 +14,11 @@ spec:
   template:
     metadata:
       labels: {{- include "gpuprofile.operatorSelector" . | nindent 8 }}
+      annotations: {{ toJson .Values.operator.podAnnotations }}
     spec:
       serviceAccountName: gpuprofile-operator
-      enableServiceLinks: false
       terminationGracePeriodSeconds: 10
-      imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
-      nodeSelector: {{ toJson .Values.operator.nodeSelector }}
-      tolerations: {{ toJson .Values.operator.tolerations }}
-      securityContext:
-        runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
-        seccompProfile: {type: RuntimeDefault}
-      containers:
-        - name: operator
-          image: {{ include "gpuprofile.image" (list .Values.operator.image .Chart) | quote }}
-          imagePullPolicy: {{ .Values.operator.image.pullPolicy }}
-          command: [gpuprofile-operator]
-          env:
-            - name: GPUPROFILE_OPERATOR_CONFIG
-              {{- /* The kubelet expands $(NAME) in a value, and $$ to $. */}}
-              value: {{ include "gpuprofile.operatorConfig" . | fromYaml | toJson | replace "$" "$$" | quote }}
-            - name: HOME
-              value: /tmp
-            {{- with .Values.operator.env }}
-            {{- toYaml . | nindent 12 }}
-            {{- end }}
+      {{- include "gpuprofile.operatorPod" . | nindent 6 }}
           ports:
             - name: metrics
               containerPort: {{ .Values.metrics.port }}
@@ -56,12 +35,3 @@ spec:
             httpGet: {path: /healthz, port: metrics}
             periodSeconds: 20
             timeoutSeconds: 10
-          resources: {{ toJson .Values.operator.resources }}
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
-          volumeMounts:
-            - {name: tmp, mountPath: /tmp}
-      volumes:
-        - {name: tmp, emptyDir: {}}

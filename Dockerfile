@@ -1,0 +1,46 @@
+# Any image with Python 3.11 or later, its venv module, and CA certificates.
+ARG BASE_IMAGE=python:3.11-slim
+
+FROM ${BASE_IMAGE} AS builder
+WORKDIR /src
+# The root filesystem is read-only, so Python could never cache its own bytecode.
+ENV UV_COMPILE_BYTECODE=1 UV_NO_CACHE=1 UV_CONSTRAINT=/src/constraints.txt VIRTUAL_ENV=/opt/gpuprofile
+COPY constraints.txt pyproject.toml ./
+RUN python3 -m venv /opt/uv && /opt/uv/bin/pip install --quiet --constraint constraints.txt uv \
+    && ln -s /opt/uv/bin/uv /usr/local/bin/uv && python3 -m venv --without-pip /opt/gpuprofile
+
+FROM builder AS wheel
+COPY README.md ./
+COPY api api
+COPY agent agent
+COPY operator operator
+COPY cli cli
+RUN uv build --quiet --wheel --out-dir /dist
+
+FROM builder AS operator-libraries
+RUN uv pip install --quiet -r pyproject.toml --extra operator
+
+FROM builder AS agent-libraries
+# cu130: CUDA 13, which needs driver 580 and has no V100 kernels. cu126: CUDA 12.6, which has no Blackwell. Or cpu.
+ARG TORCH=cu130
+RUN uv pip install --quiet --torch-backend "${TORCH}" -r pyproject.toml --extra agent
+
+# Our own code is a layer of its own, so a change to it rebuilds and pushes no torch.
+FROM wheel AS own-code
+RUN uv pip install --quiet --no-deps /dist/*.whl
+
+FROM ${BASE_IMAGE} AS operator
+COPY --from=operator-libraries /opt/gpuprofile /opt/gpuprofile
+COPY --from=own-code /opt/gpuprofile /opt/gpuprofile
+ENV PATH=/opt/gpuprofile/bin:${PATH} HOME=/tmp
+USER 65532:65532
+CMD ["gpuprofile-operator"]
+
+FROM ${BASE_IMAGE} AS agent
+COPY --from=agent-libraries /opt/gpuprofile /opt/gpuprofile
+COPY --from=own-code /opt/gpuprofile /opt/gpuprofile
+# GKE mounts the driver under /usr/local/nvidia. torch asks for the user's name, which is not in /etc/passwd.
+ENV PATH=/opt/gpuprofile/bin:${PATH} HOME=/tmp USER=gpuprofile \
+    LD_LIBRARY_PATH=/usr/local/nvidia/lib64 NVIDIA_DRIVER_CAPABILITIES=compute,utility
+USER 65532:65532
+CMD ["gpuprofile", "run"]

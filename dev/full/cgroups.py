@@ -1,0 +1,65 @@
+"""The nodes' cgroups. They lie under the caller's own, so its limits still hold."""
+
+import os
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+MOUNTS = Path("/sys/fs/cgroup")
+_PREFIX = "gpuprofile-e2e-"
+
+
+def own() -> dict[str, Path]:
+    """This process's cgroup in each mounted hierarchy, by the hierarchy's controllers."""
+    found = {}
+    for line in Path("/proc/self/cgroup").read_text().splitlines():
+        _, controllers, path = line.split(":", 2)
+        if (folder := mount_point(controllers) / path.lstrip("/")).is_dir():
+            found[controllers] = folder
+    return found
+
+
+def mount_point(controllers: str) -> Path:
+    return MOUNTS / (controllers.removeprefix("name=") or "unified")
+
+
+def name_for(pid: int) -> str:
+    return f"{_PREFIX}{pid}"
+
+
+def enter(*names: str) -> None:
+    """Move this process down into `names`, in every hierarchy."""
+    for folder in own().values():
+        for name in names:
+            folder /= name
+            folder.mkdir(exist_ok=True)
+            for setting in ("cpuset.cpus", "cpuset.mems"):  # a new cpuset has none, and takes no process
+                if (folder / setting).exists() and not (folder / setting).read_text().strip():
+                    (folder / setting).write_text((folder.parent / setting).read_text())
+        (folder / "cgroup.procs").write_text("0")
+
+
+def remove(name: str, patience_seconds: float = 30) -> None:
+    """The kernel refuses while a process is still inside."""
+    deadline = time.monotonic() + patience_seconds
+    while left := [folder / name for folder in own().values() if (folder / name).exists()]:
+        for root in left:
+            for folder, _, _ in os.walk(root, topdown=False):
+                with suppress(OSError):
+                    Path(folder).rmdir()
+        if time.monotonic() > deadline:
+            return
+        time.sleep(0.1)
+
+
+def remove_abandoned() -> None:
+    """Those of a run that was killed together with its janitor."""
+    for name in {child.name for folder in own().values() for child in folder.glob(f"{_PREFIX}*")}:
+        if not Path("/proc", name.removeprefix(_PREFIX)).exists():
+            remove(name, patience_seconds=0)
+
+
+if __name__ == "__main__":  # the janitor: its input ends when its parent does, however that ends
+    sys.stdin.read()
+    remove(sys.argv[1])

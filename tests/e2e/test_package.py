@@ -1,0 +1,84 @@
+"""Installed as a user would, away from the checkout."""
+
+import json
+import subprocess
+import sys
+import zipfile
+
+import pytest
+import yaml
+
+from dev.cluster import NAMESPACE
+from dev.full.cluster import AGENT_IMAGE
+from dev.full.supplies import WHEELS
+from dev.paths import ROOT, VENV_BIN
+from tests.support.clusters import a_profile, agent_pods, await_ready_reason, eventually
+from tests.support.e2e import await_working_agent, quick
+
+OFFLINE = ["--no-index", "--find-links", WHEELS]
+
+
+@pytest.fixture(scope="module")
+def home(tmp_path_factory):
+    return tmp_path_factory.mktemp("home")
+
+
+def run(home, *command):
+    environment = {"PATH": "/usr/bin:/bin", "HOME": str(home), "TMPDIR": str(home), "PYTHONPYCACHEPREFIX": str(home)}
+    return subprocess.run(command, cwd=home, env=environment, capture_output=True, text=True)
+
+
+def output(home, *command):
+    done = run(home, *command)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+@pytest.fixture(scope="module")
+def wheel(home):
+    output(home, VENV_BIN / "uv", "build", "--python", sys.executable, *OFFLINE, "--out-dir", home, ROOT)
+    return next(home.glob("*.whl"))
+
+
+def test_the_wheel_holds_data_and_type_markers_and_nothing_else(wheel):
+    names = zipfile.ZipFile(wheel).namelist()
+    packages = {f"gpuprofile_{name}" for name in ("api", "agent", "operator", "cli")}
+    assert {name.partition("/")[0] for name in names if ".dist-info" not in name} == packages
+    data = {"gpuprofile_api/presets.yaml", "gpuprofile_agent/devices/peaks.toml"}
+    assert data | {f"{package}/py.typed" for package in packages} <= set(names)
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_each_command_does_its_job(cluster, home, wheel, source):
+    url = wheel.as_uri() if source == "wheel" else f"git+{ROOT.as_uri()}"
+    bin_ = home / "venv/bin"
+    output(home, VENV_BIN / "uv", "venv", "--clear", "--python", sys.executable, home / "venv")
+    install = [VENV_BIN / "uv", "pip", "install", "--python", bin_ / "python", *OFFLINE]
+
+    output(home, *install, f"gpuprofile @ {url}")
+    assert len(list(yaml.safe_load_all(output(home, bin_ / "kubectl-gpuprofile", "crds")))) == 2
+    for command, extra in (
+        ([bin_ / "gpuprofile", "run", "gpt2"], "agent"),
+        ([bin_ / "gpuprofile-operator"], "operator"),
+    ):
+        done = run(home, *command)
+        assert (done.returncode, f"pip install '.[{extra}]'" in done.stderr) == (2, True), done.stderr
+
+    output(home, *install, f"gpuprofile[agent,operator] @ {url}")
+    short = ["--no-block", "--sequence-length", "16", "--peak-tflops", "1"]
+    result = json.loads(output(home, bin_ / "gpuprofile", "run", "gpt2", "--device", "cpu", *short, "-o", "json"))
+    assert result["devices"][0]["training"]["sequenceLength"] == 16
+
+    cluster.kubectl("scale", "-n", NAMESPACE, "deployment/gpuprofile-operator", "--replicas=0")
+    eventually(cluster, lambda: not agent_pods(cluster, "app.kubernetes.io/component=operator"))
+    config = {"agent": {"image": AGENT_IMAGE}, "metrics": {"address": "127.0.0.1"}}
+    environment = {"KUBECONFIG": str(cluster.kubeconfig), "GPUPROFILE_OPERATOR_CONFIG": json.dumps(config)}
+    with subprocess.Popen([bin_ / "gpuprofile-operator"], cwd=home, env=environment) as operator:
+        try:
+            cluster.apply(a_profile("outside", **quick("node-2")))
+            await_working_agent(cluster, "node-2")
+            assert await_ready_reason(cluster, "outside", "Measured")["status"] == "True"
+        finally:
+            operator.terminate()
+            cluster.kubectl("scale", "-n", NAMESPACE, "deployment/gpuprofile-operator", "--replicas=1")
+    assert operator.returncode == 0

@@ -1,0 +1,43 @@
+"""What the tests on real kubelets share."""
+
+from dev.cluster import NAMESPACE
+from tests.support.clusters import BLOCK_ONLY, agent_pods, eventually, on
+from tests.support.models import TINY_LLAMA
+
+VALUES = {
+    "operator": {"nodeSelector": {"kubernetes.io/hostname": "node-1"}},
+    "agent": {
+        "env": [{"name": "OMP_NUM_THREADS", "value": "1"}],
+        # Three nodes share this machine's cores.
+        "resources": {"perGpu": {"requests": {"cpu": "250m", "memory": "512Mi"}}},
+    },
+    "retries": {"attempts": 1},
+}
+
+TINY = {"model": {"config": TINY_LLAMA}}
+NETWORK_ONLY = {"measurements": {"block": {"enabled": False}, "training": {"enabled": False}}}
+
+
+def quick(*nodes):
+    """A spec for the shortest compute step."""
+    return TINY | {"nodes": on(*nodes), "device": {"count": 1, "peakTflops": 1}, "measurements": BLOCK_ONLY}
+
+
+def rerun(cluster, profile, value):
+    cluster.kubectl("annotate", "--overwrite", "gpuprofile", profile, f"gpuprofile.dev/rerun={value}")
+
+
+def await_working_agent(cluster, node):
+    """Its pod, once it has said what it is doing."""
+
+    def check():
+        for pod in agent_pods(cluster):
+            if (pod["spec"].get("nodeName"), pod["status"]["phase"]) == (node, "Running"):
+                return cluster.run("kubectl", "logs", "-n", NAMESPACE, pod["metadata"]["name"]).stdout and pod
+        return None
+
+    return eventually(cluster, check)
+
+
+def await_no_agent(cluster):
+    eventually(cluster, lambda: not agent_pods(cluster), 60)

@@ -1,4 +1,4 @@
-# Any image with Python 3.11 or later, its venv module, and CA certificates.
+# Any image with Python 3.11 or later, its venv module, libstdc++ and CA certificates.
 ARG BASE_IMAGE=python:3.11-slim
 
 FROM ${BASE_IMAGE} AS builder

@@ -713,8 +713,8 @@ spec:
                 maxItems: 32
                 type: array
               nodes:
-                description: 'Up to 50 nodes, worst first: failed ones, then the slowest, then those with no figures
-                  yet.'
+                description: 'Up to 50 nodes, worst first: failed, with a faulty device, slowest, and last those
+                  with no figures.'
                 items:
                   description: One node.
                   properties:

@@ -491,7 +491,8 @@ spec:
                     - activeParameters
                     type: object
                   devices:
-                    description: The devices that the agent was given.
+                    description: The devices that the agent was given. In a report, also busy GPUs with their earlier
+                      figures.
                     items:
                       description: One GPU, or the node's CPU.
                       properties:

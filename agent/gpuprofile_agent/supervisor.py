@@ -18,6 +18,8 @@ HANG_SECONDS = 120.0
 _WORKER_ENVIRONMENT = {
     "HF_HUB_OFFLINE": "1",
     "HF_TOKEN": "",
+    # Else some small CUDA products go to Triton, which needs a C compiler and has no fallback.
+    "TORCH_DISABLE_NATIVE_JIT": "1",
     "TRANSFORMERS_VERBOSITY": "critical",
     "TORCH_CPP_LOG_LEVEL": "FATAL",
     "PYTHONWARNINGS": "ignore",

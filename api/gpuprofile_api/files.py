@@ -79,7 +79,7 @@ def parse_yaml(text: str) -> list[Any]:
         return [document for document in yaml.load_all(text, _Loader) if document is not None]
     except Unreadable:
         raise
-    except (yaml.YAMLError, ValueError) as error:
+    except (yaml.YAMLError, ValueError, KeyError, AttributeError) as error:
         raise Unreadable(f"it is not valid YAML ({error})".replace('in "<unicode string>", ', "at ")) from None
 
 

@@ -2,7 +2,6 @@
 
 import time
 
-import httpx2
 import huggingface_hub as hub
 from huggingface_hub import errors
 from huggingface_hub.utils import build_hf_headers, hf_raise_for_status  # type: ignore[attr-defined]
@@ -32,7 +31,7 @@ def fetch_config(name: str, revision: str | None, token: str | None) -> tuple[Mo
         raise Problem(Reason.MODEL_NOT_FOUND, f"{name} is not a Hub name. Write it as owner/model.") from None
     except errors.HfHubHTTPError as error:
         raise _refusal(error, name, revision) from None
-    except (httpx2.HTTPError, OSError) as error:
+    except Exception as error:  # a bad proxy or mirror raises anything, and its text may hold a password
         raise _unreachable(name, type(error).__name__) from None
     return clean(text, origin, name), (commit or revision or "main")[:200]
 

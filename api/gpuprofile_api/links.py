@@ -25,7 +25,7 @@ def _pipeline(result: Result, layers: int, network_rate: float, settings: Pipeli
     prefill = [d.block.prefill.tokens_per_second for d in result.devices if d.block and d.block.prefill]
     fitting = min((d.estimate.blocks_that_fit if d.estimate else 0 for d in result.devices), default=0)
     blocks = min(settings.blocks or fitting, layers)
-    if not blocks or not prefill or len(prefill) < len(result.devices):
+    if not blocks or not prefill or len(prefill) < len(result.devices) or not result.lists_every_device:
         return None
     # A request enters at any of the server's blocks, so it passes through (n + 1) / 2 of them on average.
     compute_rate = min(prefill) / ((blocks + 1) / 2)

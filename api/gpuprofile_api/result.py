@@ -233,11 +233,16 @@ class Result(Document):
     environment: Environment | None = None
     model: Model | None = None
     devices: Annotated[list[Device], Field(max_length=MAX_DEVICES)] = []
-    """The devices that the agent was given."""
+    """The devices that the agent was given. In a report, also busy GPUs with their earlier figures."""
     network: Network | None = None
     pipeline: Pipeline | None = None
     skipped: Annotated[list[Skipped], Field(max_length=MAX_SKIPPED)] = []
     """What is absent, and why."""
+
+    @property
+    def lists_every_device(self) -> bool:
+        """A worker that died before it could name its device is known only by what it skipped."""
+        return {entry.device for entry in self.skipped if entry.device} <= {device.uuid for device in self.devices}
 
     @property
     def has_device_figures(self) -> bool:

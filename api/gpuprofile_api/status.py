@@ -313,4 +313,4 @@ class ProfileStatus(Document):
     device_models: Annotated[list[DeviceModel], Field(max_length=MAX_DEVICE_MODELS)] = []
     """The most common models of device."""
     nodes: Annotated[list[ListedNode], Field(max_length=MAX_LISTED_NODES)] = []
-    """Up to 50 nodes, worst first: failed ones, then the slowest, then those with no figures yet."""
+    """Up to 50 nodes, worst first: failed, with a faulty device, slowest, and last those with no figures."""

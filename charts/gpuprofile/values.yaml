@@ -48,8 +48,9 @@ agent:
       limits: {memory: 2Gi}
   # The size of /dev/shm. What is used of it counts against the memory limit.
   sharedMemory: 1Gi
-  podLabels: {}
-  podAnnotations: {}
+  # A service mesh's proxy would be measured along with the network.
+  podLabels: {sidecar.istio.io/inject: "false"}
+  podAnnotations: {linkerd.io/inject: disabled}
   # Laid over defaults that pass restricted Pod Security.
   podSecurityContext: {}
   securityContext: {}

@@ -1,6 +1,7 @@
 """From a command's arguments to a checked spec and a model's config."""
 
 import difflib
+import os
 from pathlib import Path
 from typing import Any
 
@@ -59,12 +60,12 @@ def load_model(argument: str | None, revision: str | None, source: ModelSource) 
         return _from_hub(name, revision or (source.revision if argument is None else None))
     if name.lower() in PRESETS:
         return configs.from_source(ModelSource(preset=name))
-    return _from_disk(Path(name).expanduser())
+    return _from_disk(Path(os.path.expanduser(name)))  # noqa: PTH111  (pathlib raises on an unknown user)
 
 
 def _is_path(name: str) -> bool:
     looks_like_one = name.startswith((".", "/", "~")) or name.lower().endswith(".json") or name.count("/") > 1
-    return looks_like_one or len(name) > 200 or (bool(name) and Path(name).exists())
+    return looks_like_one or os.path.exists(name)  # noqa: PTH110  (pathlib raises on a long name)
 
 
 def _from_disk(path: Path) -> ModelConfig:

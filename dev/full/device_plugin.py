@@ -57,7 +57,7 @@ def main(node: str) -> None:
     server.start()
     kubelet = grpc.insecure_channel(f"unix://{_FOLDER}/kubelet.sock", [("grpc.default_authority", "localhost")])
     registration = _message((1, "v1beta1"), (2, _SOCKET), (3, "nvidia.com/gpu"))
-    kubelet.unary_unary("/v1beta1.Registration/Register", None, None)(registration, wait_for_ready=True)
+    kubelet.unary_unary("/v1beta1.Registration/Register", bytes, bytes)(registration, wait_for_ready=True)
     server.wait_for_termination()
 
 

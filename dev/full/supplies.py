@@ -38,7 +38,7 @@ def fetch() -> None:
     if not BASE_ROOTFS.exists():
         _say(f"Making a Debian base image in {BASE_ROOTFS.parent.relative_to(ROOT)}/")
         partial = BASE_ROOTFS.with_name("partial.tar")
-        options = ["--quiet", "--variant=essential", "--include=python3-venv,ca-certificates"]
+        options = ["--quiet", "--variant=essential", "--include=python3-venv,ca-certificates,libstdc++6"]
         _run("unshare", "--mount", "mmdebstrap", *options, _BASE_SUITE, partial)
         partial.rename(BASE_ROOTFS)
     stamp, wanted = WHEELS / "stamp", digest(*((ROOT / n).read_text() for n in ("constraints.txt", "pyproject.toml")))

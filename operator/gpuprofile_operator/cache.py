@@ -35,6 +35,10 @@ class Cache(Generic[T]):
         """The API server says that it is gone."""
         self._set(key, None)
 
+    def start_list(self, version: int) -> None:
+        if version < self._listed_at:  # etcd was restored from a backup, so known versions mean nothing
+            self._versions, self._listed_at = dict.fromkeys(self._versions, 0), 0
+
     def put_listed(self, body: Body) -> str:
         """As `put`, but a list is the truth even about an object that no watch has spoken of."""
         key = key_of(body)

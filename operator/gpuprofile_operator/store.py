@@ -40,6 +40,7 @@ class Store:
             version = 0
             async for page in api.pages(resource.path()):
                 version = int(page["metadata"]["resourceVersion"])
+                cache.start_list(version)
                 listed.update(map(cache.put_listed, page["items"]))
             cache.finish_list(listed, version)
         self.listed = True

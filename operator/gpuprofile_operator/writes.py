@@ -1,6 +1,7 @@
 """Carries out the planner's writes, and puts each answer in the store, so that the next pass sees it."""
 
 import logging
+from collections import deque
 from collections.abc import Iterable
 
 from gpuprofile_api import keys
@@ -12,12 +13,15 @@ from gpuprofile_operator.pods import owned_by
 from gpuprofile_operator.state import Profile, Report
 from gpuprofile_operator.store import Store
 
+_SERVER_ERRORS_TO_BEAR = 4
+
 log = logging.getLogger(__name__)
 
 
 class Writer:
     def __init__(self, api: Api, store: Store, namespace: str) -> None:
         self._api, self._store, self._namespace = api, store, namespace
+        self._server_errors: deque[str] = deque(maxlen=10_000)
 
     async def write(self, action: actions.Write) -> None:
         """Raises ApiError. After a conflict or a 404, the store already holds the truth."""
@@ -28,7 +32,7 @@ class Writer:
         try:
             answer = await self._send(action, path)
         except ApiError as error:
-            if isinstance(action, actions.CreatePod) and error.status in (400, 403, 404, 422):
+            if isinstance(action, actions.CreatePod) and self._is_refusal(name, error):
                 self._reject(name, error)
             elif error.status in (404, 409):
                 try:
@@ -66,6 +70,12 @@ class Writer:
                 return await call("DELETE", path, {"preconditions": {"uid": pod.uid}, **grace})
             case actions.WriteNode():
                 return await call("PATCH", path, node_patch(action))
+
+    def _is_refusal(self, pod_name: str, error: ApiError) -> bool:
+        """An admission webhook that is down answers 500, as an API server that is briefly unwell does."""
+        if error.status >= 500:
+            self._server_errors.append(pod_name)
+        return error.status in (400, 403, 404, 422) or self._server_errors.count(pod_name) >= _SERVER_ERRORS_TO_BEAR
 
     def _reject(self, pod_name: str, error: ApiError) -> None:
         self._store.rejections[pod_name] = Problem(

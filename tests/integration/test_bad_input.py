@@ -3,6 +3,7 @@
 import pytest
 
 from dev.cluster import NAMESPACE
+from dev.processes import free_ports
 from tests.support.clusters import (
     BLOCK_ONLY,
     SMALL,
@@ -56,7 +57,6 @@ def test_what_the_operator_can_see_is_wrong_starts_no_pod(cluster, change, reaso
         ({"model": {"config": {"model_type": "bert"}}}, "NotADecoder", "Choose a model that generates text"),
         # Its block is 3.4 GB in float32, and the pod's limit is 2 GiB.
         ({"model": {"preset": "llama-3.1-70b"}, "dtype": "float32"}, "BlockTooLarge", "agent.resources"),
-        ({"device": {"type": "gpu"}}, "NoGPU", "set device.type to cpu"),
     ],
 )
 def test_what_the_agent_finds_wrong_fails_the_run_at_the_first_attempt(cluster, change, reason, next_step):
@@ -65,6 +65,13 @@ def test_what_the_agent_finds_wrong_fails_the_run_at_the_first_attempt(cluster, 
     assert (status["reason"], status["run"]["attempts"], "result" in status) == (reason, 1, False)
     assert_described(cluster, "gpureport", "bad.node-1", reason, next_step)
     assert_described(cluster, "gpuprofile", "bad", reason, next_step)
+
+
+def test_a_pod_that_holds_gpus_and_finds_none_never_measures_the_cpu(cluster):
+    cluster.apply(a_profile("bad", **ONE_NODE | {"device": {"type": "gpu"}}))
+    status = await_report(cluster, "bad.node-1", phase="Failed")
+    assert (status["run"]["attempts"], "result" in status) == (2, False)
+    assert_described(cluster, "gpureport", "bad.node-1", "NoGPU", "set device.type to cpu")
 
 
 def test_faulty_agents_are_retried_and_the_last_good_result_stays(cluster):
@@ -100,6 +107,24 @@ def test_a_pod_that_the_api_server_refuses_is_reported_in_its_words(cluster):
         assert_described(cluster, "gpureport", "refused.node-1", "PodRejected", "exceeded quota")
     finally:
         cluster.kubectl("delete", "quota", "full", "-n", NAMESPACE)
+
+
+def test_an_admission_webhook_that_is_down_is_reported(cluster):
+    rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods"]}
+    webhook = {
+        "name": "down.example.com",
+        "clientConfig": {"url": f"https://127.0.0.1:{free_ports(1)[0]}"},
+        "rules": [rule],
+        "sideEffects": "None",
+        "admissionReviewVersions": ["v1"],
+    }
+    kind = {"apiVersion": "admissionregistration.k8s.io/v1", "kind": "ValidatingWebhookConfiguration"}
+    cluster.apply({**kind, "metadata": {"name": "down"}, "webhooks": [webhook]})
+    try:
+        cluster.apply(a_profile("refused", **ONE_NODE))
+        assert_described(cluster, "gpuprofile", "refused", "PodRejected", "down.example.com")
+    finally:
+        cluster.kubectl("delete", kind["kind"], "down")
 
 
 def test_suspend_withdraws_a_running_agent(cluster):

@@ -20,7 +20,7 @@ def on(*nodes):
     return {"selector": {"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "In", "values": nodes}]}}
 
 
-def eventually(cluster, check, seconds=180):
+def eventually(cluster, check, seconds=120):
     try:
         return cluster.processes.wait_for("a condition", check, seconds)
     except SetupError as error:
@@ -34,7 +34,7 @@ def status_of(cluster, kind, name):
     return json.loads(found).get("status", {}) if found else {}
 
 
-def await_report(cluster, name, seconds=180, **wanted):
+def await_report(cluster, name, seconds=120, **wanted):
     """Its status, once it has these values. A callable one is a test of the value."""
 
     def check():
@@ -47,7 +47,7 @@ def await_report(cluster, name, seconds=180, **wanted):
     return eventually(cluster, check, seconds)
 
 
-def await_ready_reason(cluster, name, reason, seconds=180):
+def await_ready_reason(cluster, name, reason, seconds=120):
     """The profile's Ready condition, once it has this reason for the present spec."""
 
     def check():

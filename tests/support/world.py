@@ -78,7 +78,7 @@ class World:
         else:
             result = Result(settings_hash=task.settings_hash, network=a_network(at=self.now))
         self._logs[pod.uid] = outcome or result
-        self.change_pod(pod, phase="Succeeded", bound=True)
+        self.change_pod(pod, phase="Succeeded", bound=True, exit_code=0)
 
     def fail(self, pod, reason="Error", message=""):
         trouble = Cause(reason=reason, message="")

@@ -53,6 +53,8 @@ def test_inspect_reads_a_hub_model(gpuprofile):
         ("run llama3.1-8b", 2, "ModelNotFound: There is no preset llama3.1-8b. Did you mean llama-3.1-8b"),
         ("run team/gated", 2, "ModelGated"),
         ("run ./nowhere", 2, "nowhere does not exist"),
+        ("inspect ~nobody-here/model", 2, "does not exist"),
+        pytest.param(f"inspect {'模' * 100}", 2, "ModelNotFound", id="a long name"),
         ("run -f nowhere.yaml", 2, "No such file"),
         ("run gpt2 --dtype int4", 2, "spec.dtype"),
         ("run gpt2 --revision main", 2, "--revision needs a model on the Hub"),

@@ -117,6 +117,10 @@ def test_infinity_is_read_in_both_of_its_spellings(infinity):
         (TINY_LLAMA | {"num_attention_heads": 6}, "InvalidConfig.*attention heads"),
         (TINY_LLAMA | {"num_key_value_heads": 3}, "InvalidConfig.*num_key_value_heads"),
         (TINY_LLAMA | {"hidden_act": "nope"}, "InvalidConfig.*nope"),
+        ({"model_type": "llama", "n_layer": 2}, "InvalidConfig.*ignores its n_layer.*write num_hidden_layers"),
+        (TINY_LLAMA | {"model_type": "llava"}, "InvalidConfig.*write text_config.hidden_size"),
+        (TINY_LLAMA | {"model_type": "mistral", "sliding_window": -1}, "InvalidConfig.*sliding_window is -1"),
+        (TINY_LLAMA | {"model_type": "mixtral", "num_experts_per_tok": 99}, "InvalidConfig.*99 of 8 experts"),
         ({"model_type": "my_model", "auto_map": {"AutoConfig": "x.Y"}}, "RemoteCodeRequired.*my_model"),
         ({"model_type": "bert"}, "NotADecoder"),
         ({"model_type": "t5"}, "NotADecoder"),
@@ -178,6 +182,12 @@ def test_each_refusal_of_the_hub_has_its_reason_and_never_shows_the_token(hub, n
     with pytest.raises(Problem, match=fault) as raised:
         fetch_config(name, revision, "hf_wrong")
     assert "hf_wrong" not in str(raised.value)
+
+
+def test_a_mirror_that_is_no_url_is_unreachable(point_at):
+    point_at("http://127.0.0.1:port")
+    with pytest.raises(Problem, match="HubUnreachable"):
+        fetch_config("team/small", None, None)
 
 
 def test_a_hub_that_is_out_of_reach_gives_way_to_the_local_cache(point_at, tmp_path):

@@ -5,6 +5,7 @@ from datetime import timedelta
 import pytest
 
 from gpuprofile_api.problems import Cause
+from gpuprofile_api.result import Skipped
 from gpuprofile_api.status import FetchFailure, PinnedModel
 from gpuprofile_operator.config import AgentConfig
 from gpuprofile_operator.planning import pinning
@@ -31,6 +32,11 @@ FAULTS = [
     ("Timeout", lambda world, pod: world.settle(15 * 60)),
     ("ImagePullFailed", lambda world, pod: world.change_pod(pod, trouble=cause("ImagePullBackOff"))),
     ("PodCannotStart", lambda world, pod: world.change_pod(pod, trouble=cause("CreateContainerConfigError"))),
+    (
+        "PodCannotStart",
+        lambda world, pod: world.change_pod(pod, phase="Failed", trouble=cause("TopologyAffinityError")),
+    ),
+    ("NoGPU", lambda world, pod: world.fail(pod, message=cause("NoGPU").to_json())),
     ("LogUnreadable", lambda world, pod: world.succeed(pod, cause("LogUnreadable"))),
     ("InvalidResult", lambda world, pod: world.succeed(pod, other_result(world, pod))),
     ("InvalidResult", lambda world, pod: world.succeed(pod, other_result(world, pod, a_device(), settings_hash="x"))),
@@ -92,7 +98,7 @@ def test_a_pod_that_the_api_server_refuses_is_a_failure():
 
 INTERRUPTIONS = [
     ("Preempted", {"bound": True, "phase": "Failed", "exit_code": 143, "disruption": cause("PreemptionByScheduler")}),
-    ("Preempted", {"bound": True, "phase": "Failed", "trouble": cause("UnexpectedAdmissionError")}),
+    ("Preempted", {"bound": True, "phase": "Failed", "trouble": cause("OutOfcpu")}),
     ("PodLost", {"bound": True, "deadline": START}),
     ("Unschedulable", {"trouble": cause("Unschedulable"), "created_at": START - timedelta(seconds=30)}),
 ]
@@ -106,6 +112,31 @@ def test_an_interruption_is_waited_out_and_never_counted(reason, state):
         assert world.run().phase() == ("Waiting", reason)
     assert world.run(600).phase()[0] == "Succeeded"
     assert world.status().last_failure is None
+
+
+def test_interruptions_that_keep_coming_are_tried_ever_more_rarely():
+    world = World(1, **NO_NETWORK)
+    for _ in range(120):
+        world.run(5, lambda pod: world.fail(pod, "Evicted"))
+    assert len(world.manifests) == 7
+
+
+def test_a_sidecar_that_keeps_the_pod_running_costs_no_result():
+    world = World(1, **NO_NETWORK).settle()
+    world.succeed(world.pod)
+    world.change_pod(world.pod, phase="Running")
+    assert world.settle().phase() == ("Succeeded", "Measured")
+
+
+def test_a_node_with_one_hung_gpu_is_listed_first_and_warned_of():
+    world = World(2, **NO_NETWORK)
+    hung = Skipped(measurement="block.decode", device="GPU-1", reason="WorkerHung", message="It was killed.")
+    devices = [a_device(), a_device("GPU-1").replace(block=None, estimate=None, training=None)]
+    world.run(
+        finish=lambda p: world.succeed(p, p.node_name == "n2" and other_result(world, p, *devices, skipped=[hung]))
+    )
+    assert [node.name for node in world.profiles["p"].status.nodes] == ["n2", "n1"]
+    assert [event.message for _, event in world.events if event.warning] == ["block.decode on GPU-1: It was killed."]
 
 
 def test_a_dead_node_gives_its_slot_back():

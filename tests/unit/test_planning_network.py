@@ -112,11 +112,21 @@ def test_one_unreachable_node_costs_no_other_its_figure():
     assert [node for node, peer in peers(world).items() if not peer] == ["n2"]
 
 
+def test_a_peer_that_keeps_evicting_its_agent_is_passed_over():
+    world = World(4, **NETWORK_ONLY)
+    for _ in range(40):
+        for pod in list(world.settle(10).pods.values()):
+            if pod.node_name == "n2" and not pod.deadline:
+                world.fail(pod, "Evicted")
+        world.settle().run_kubelets()
+    assert [world.phase(node)[0] for node in ("n1", "n3", "n4")] == ["Succeeded"] * 3
+
+
 def test_a_failed_compute_step_does_not_cost_the_network_figure():
     world = World(2)
-    no_gpu = Cause(reason="NoGPU", message="None found.").to_json()
-    world.run(finish=lambda pod: world.fail(pod, message=no_gpu) if "compute" in pod.name else world.succeed(pod))
-    assert (world.phase(), world.ready().status) == (("Failed", "NoGPU"), "False")
+    too_large = Cause(reason="BlockTooLarge", message="Too large.").to_json()
+    world.run(finish=lambda pod: world.fail(pod, message=too_large) if "compute" in pod.name else world.succeed(pod))
+    assert (world.phase(), world.ready().status) == (("Failed", "BlockTooLarge"), "False")
     assert sorted(world.published()) == ["network-mbps", "summary"]
 
 

@@ -142,9 +142,12 @@ def test_the_agent_asks_only_for_gpus_that_are_free(count, taken, gpus):
         assert (world.phase(), world.pods) == (("Waiting", "NodeBusy"), {})
 
 
-def test_a_node_that_shares_its_gpus_is_asked_for_one_replica():
+@pytest.mark.parametrize(
+    "labels", [{"nvidia.com/gpu.sharing-strategy": "mps"}, {"nvidia.com/gpu.product": "A100-MIG-1g"}]
+)
+def test_a_node_that_shares_or_slices_its_gpus_is_asked_for_one(labels):
     world = World(0)
-    world.add_node("n1", gpus=16, labels={"nvidia.com/gpu.sharing-strategy": "time-slicing"})
+    world.add_node("n1", gpus=16, labels=labels)
     assert world.task(world.settle().pod).gpus == 1
 
 
@@ -188,6 +191,11 @@ def test_a_profile_that_selects_nothing_says_so_once(spec, reason):
     world = World(**spec).run().run(DAY)
     assert (world.ready().status, world.ready().reason) == ("False", reason)
     assert [(event.reason, event.warning) for _, event in world.events] == [(reason, True)]
+
+
+def test_a_selector_on_the_profiles_own_label_does_not_go_round_in_circles():
+    unlabelled = {"key": "p.gpuprofile.dev/decode-tps", "operator": "DoesNotExist"}
+    assert len(World(1, nodes={"selector": {"matchExpressions": [unlabelled]}}).run().manifests) == 1
 
 
 def test_a_device_plugin_restart_loses_no_result():
@@ -238,7 +246,7 @@ def test_the_status_of_a_large_fleet_lists_the_worst_nodes_first():
 
     def finish(pod):
         if pod.node_name == "n7":
-            return world.fail(pod, message='{"reason": "NoGPU", "message": "none"}')
+            return world.fail(pod, message='{"reason": "BlockTooLarge", "message": "none"}')
         device = a_device(speed=1 / int(pod.node_name[1:]))
         return world.succeed(pod, a_result(device, settings_hash=world.task(pod).settings_hash))
 

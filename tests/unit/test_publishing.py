@@ -62,6 +62,17 @@ def test_a_node_is_as_fast_as_its_slowest_device():
     assert (keys["decode-tps"], keys["prefill-tps"], keys["training-mfu-percent"]) == ("60", "15000", "20")
 
 
+def test_a_slow_gpu_that_is_busy_keeps_its_figures_until_they_expire():
+    world = measured(a_device("GPU-0"), a_device("GPU-1", speed=0.5))
+    world.occupy("n1", gpus=1)
+    assert [measured(a_device("GPU-0"), world=world).published()["decode-tps"] for _ in range(3)] == ["60", "60", "120"]
+
+
+def test_a_gpu_that_was_replaced_takes_its_figures_with_it():
+    world = measured(a_device("GPU-0"), a_device("GPU-1", speed=0.5))
+    assert measured(a_device("GPU-0"), a_device("GPU-2"), world=world).published()["decode-tps"] == "120"
+
+
 def test_a_figure_that_one_device_lacks_is_absent_for_the_node():
     keys = measured(a_device("GPU-0"), a_device("GPU-1").replace(training=None)).published()
     assert ("decode-tps" in keys, "training-mfu-percent" in keys) == (True, False)

@@ -58,6 +58,7 @@ def test_ordinary_variants_of_a_profile_read_the_same(read, content):
         ("", "holds 0"),
         (f"{PROFILE}---\n{PROFILE}", "holds 2"),
         (f"{HEAD}spec: [", "not valid YAML"),
+        (f"{HEAD}spec: {{suspend: !!bool maybe}}", "not valid YAML"),
         (f"{HEAD}dtype: float16", "dtype is not a top-level field"),
         (f"{PROFILE}  dtype: float32", r"dtype is given twice \(line 8\)"),
         (f"{HEAD}spec: {'[' * 5000}", "nested more than 32"),

@@ -41,6 +41,13 @@ def test_a_list_drops_what_vanished_unseen_and_keeps_what_came_after_it(cache):
     assert cache.items == {"newer": 25, "old": 3}
 
 
+def test_a_list_is_believed_after_etcd_was_restored_from_a_backup(cache):
+    cache.finish_list({cache.put_listed(version(90)), cache.put_listed(version(95, "lost"))}, 100)
+    cache.start_list(50)
+    cache.finish_list({cache.put_listed(version(40))}, 50)
+    assert cache.items == {"a": 40}
+
+
 @pytest.mark.parametrize(
     ("text", "thousandths"),
     [("500m", 500), ("0.1", 100), ("2Gi", 2**31 * 1000), ("1e3", 10**6), ("1E", 10**21), ("1n", 1)],

@@ -9,6 +9,7 @@ from transformers.cache_utils import get_layer_types_and_kwargs
 
 from gpuprofile_agent.model.flops import forward_flops_per_token
 from gpuprofile_agent.model.skeleton import Skeleton, unsupported
+from gpuprofile_api.configs import invalid_config
 from gpuprofile_api.result import Model
 
 _EXPERT_COUNTS = ("num_local_experts", "num_experts", "n_routed_experts", "moe_num_experts")
@@ -127,7 +128,9 @@ def _kind(skeleton: Skeleton, indices: list[int], layer_type: str, window: int |
         if stacked or "experts" in path.split("."):
             if not experts or not routed_to:
                 raise unsupported(name, "its config does not say how many experts a token is routed to")
-            share, matrices = (min(routed_to, experts), experts), experts if stacked else 1
+            if routed_to > experts:
+                raise invalid_config(f"The config of {name}", f"it routes a token to {routed_to} of {experts} experts")
+            share, matrices = (routed_to, experts), experts if stacked else 1
         total += parameter.numel()
         active += parameter.numel() * share[0] // share[1]
         if parameter.dim() > 1:

@@ -21,6 +21,12 @@ _SIZE = re.compile(
     r"(hidden|intermediate|vocab)_size|num_(hidden_layers|attention_heads|key_value_heads|experts_per_tok)"
     r"|n_(embd|layer|head|positions)|head_dim|max_position_embeddings"
 )
+# The library keeps a key that it does not know, and builds its default size.
+_SPELLINGS = {
+    "hidden_size": ("n_embd", "n_embed", "d_model"),
+    "num_hidden_layers": ("n_layer", "n_layers", "num_layers"),
+    "num_attention_heads": ("n_head", "n_heads"),
+}
 
 
 def parse_config(source: ModelConfig) -> PreTrainedConfig:
@@ -37,6 +43,17 @@ def parse_config(source: ModelConfig) -> PreTrainedConfig:
             raise invalid_config(f"The config of {source.name}", fault)
     config: PreTrainedConfig = CONFIG_MAPPING[model_type].from_dict(_with_floats(settings, None))
     return config
+
+
+def check_sizes_were_taken(source: ModelConfig, config: PreTrainedConfig) -> None:
+    settings = json.loads(source.text)
+    settings = settings.get("text_config") or settings
+    for size, others in _SPELLINGS.items():
+        given = {key: settings[key] for key in (size, *others) if isinstance(settings.get(key), int)}
+        if given and (taken := getattr(config.per_layer_config[0], size, None)) not in (None, *given.values()):
+            where = "text_config." if config.model_type != settings.get("model_type", config.model_type) else ""
+            fault = f"transformers ignores its {min(given)} and would build {size} {taken}; write {where}{size}"
+            raise invalid_config(f"The config of {source.name}", fault)
 
 
 def decoder_config(whole: PreTrainedConfig, name: str) -> PreTrainedConfig:
@@ -62,6 +79,8 @@ def _size_fault(settings: dict[str, Any]) -> str | None:
         is_size = type(value) is int and (value > 0 or (value == 0 and key == "num_experts_per_tok"))
         if _SIZE.fullmatch(key) and not (is_size or value is None or isinstance(value, list)):
             return f"{key} is {value!r}, not a positive integer"
+    if isinstance(window := settings.get("sliding_window"), int) and window < 0:
+        return f"sliding_window is {window}; write null for no window"
     heads, groups = settings.get("num_attention_heads"), settings.get("num_key_value_heads")
     if isinstance(heads, int) and isinstance(groups, int) and heads % groups:
         return f"num_key_value_heads ({groups}) does not divide num_attention_heads ({heads})"

@@ -13,7 +13,7 @@ from transformers import (
     PreTrainedConfig,
 )
 
-from gpuprofile_agent.model.config import decoder_config, parse_config
+from gpuprofile_agent.model.config import check_sizes_were_taken, decoder_config, parse_config
 from gpuprofile_api.configs import ModelConfig, invalid_config
 from gpuprofile_api.problems import Problem, Reason
 
@@ -33,6 +33,7 @@ def build_skeleton(source: ModelConfig, dtype: torch.dtype) -> Skeleton:
     try:
         whole = parse_config(source)
         config = decoder_config(whole, source.name)
+        check_sizes_were_taken(source, config)
         with torch.device("meta"):
             if type(config) in MODEL_FOR_CAUSAL_LM_MAPPING:
                 model = AutoModelForCausalLM.from_config(config, dtype=dtype, trust_remote_code=False)
@@ -46,6 +47,8 @@ def build_skeleton(source: ModelConfig, dtype: torch.dtype) -> Skeleton:
         raise
     except Exception as error:  # the library meets a bad value with whatever its arithmetic raises
         raise invalid_config(f"The config of {source.name}", f"{type(error).__name__}: {error}") from None
+    if model.config._experts_implementation == "auto":  # which chooses anew at each call, and does not say what
+        model.config._experts_implementation = "grouped_mm"
     model.eval().requires_grad_(False)
     embedding, head = model.get_input_embeddings(), model.get_output_embeddings()
     if not isinstance(embedding, nn.Embedding) or head is None:

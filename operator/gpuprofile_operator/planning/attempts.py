@@ -20,14 +20,7 @@ SUSPENDED = Cause(reason="Suspended", message="The profile is suspended. Set sus
 
 _PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
 _START_FAILURES = ("CreateContainerConfigError", "CreateContainerError", "RunContainerError", "StartError")
-_KUBELET_REFUSALS = (
-    "Evicted",
-    "Preempting",
-    "UnexpectedAdmissionError",
-    "OutOf",
-    "NodeAffinity",
-    "Terminated",
-)
+_GIVING_WAY = ("Evicted", "Preempting", "OutOf", "Terminated")
 
 
 @dataclass(frozen=True)
@@ -54,7 +47,7 @@ def judge(context: Context, node: Node, run: Run, attempt: Attempt) -> Ending | 
     """How the attempt ended, or else what it needs next, if anything."""
     fleet = context.fleet
     own = fleet.pods.get(attempt.pod)
-    if own and own.phase == "Succeeded":
+    if own and own.exit_code == 0:  # not its phase, which an injected sidecar would keep at Running
         return _collect(context, run, own)
     if context.profile.spec.suspend:
         return Interrupted(SUSPENDED)
@@ -130,7 +123,7 @@ def _collect(context: Context, run: Run, pod: AgentPod) -> Ending | ReadLog:
 
 
 def _disruption(context: Context, pod: AgentPod) -> Ending | None:
-    refused = pod.trouble if pod.trouble and pod.trouble.reason.startswith(_KUBELET_REFUSALS) else None
+    refused = pod.trouble if pod.trouble and pod.trouble.reason.startswith(_GIVING_WAY) else None
     if why := pod.disruption or refused:
         return _interrupted("Preempted", f"The agent's pod had to give way ({why.reason}: {why.message}).")
     return _interrupted("PodLost", "The agent's pod was deleted.") if pod.deadline else None
@@ -146,7 +139,8 @@ def _failure(context: Context, pod: AgentPod) -> Ending | None:
         )
     if reason in _START_FAILURES:
         return _failed(Reason.POD_CANNOT_START, f"The agent cannot start ({said}). Check the chart's agent values.")
-    if pod.phase != "Failed":
+    cause = handover.read_cause(pod.termination_message)
+    if pod.phase != "Failed" and not cause:
         return None
     if reason == "OOMKilled":
         return _failed(
@@ -156,8 +150,10 @@ def _failure(context: Context, pod: AgentPod) -> Ending | None:
         )
     if reason == "DeadlineExceeded":
         return _timed_out(context, pod)
-    if cause := handover.read_cause(pod.termination_message):
+    if cause:
         return Failed(cause)
+    if pod.exit_code is None:
+        return _failed(Reason.POD_CANNOT_START, f"The kubelet refused the agent ({reason}: {said}). Check the node.")
     last_words = "".join(pod.termination_message.strip().splitlines()[-1:])
     return _failed(
         Reason.AGENT_CRASHED,

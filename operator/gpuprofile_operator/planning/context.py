@@ -16,7 +16,7 @@ class Context:
     config: OperatorConfig
     now: datetime
 
-    def backoff(self, times: int) -> timedelta:
+    def backoff(self, times: int, first: timedelta | None = None) -> timedelta:
         """How long to wait after something went wrong for the `times`th time."""
-        first = timedelta(seconds=self.config.retries.first_delay_seconds)
+        first = first or timedelta(seconds=self.config.retries.first_delay_seconds)
         return max(first, min(first * (1 << min(times - 1, 16)), _LONGEST_BACKOFF))

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from gpuprofile_api.handover import Step
+from gpuprofile_api.keys import node_key
 from gpuprofile_api.problems import Cause, Problem
 from gpuprofile_api.spec import MAX_DEVICES
 from gpuprofile_operator import pods
@@ -19,11 +20,17 @@ def is_selected(profile: Profile, node: Node, report: Report | None) -> bool:
     device = profile.spec.device
     had_gpus = report is not None and device.resource_name in node.capacity
     has_device = device.type == "cpu" or had_gpus or node.capacity.get(device.resource_name, 0) > 0
-    return has_device and profile.spec.nodes.selector.matches(node.labels)
+    return has_device and _matches(profile, node)
+
+
+def _matches(profile: Profile, node: Node) -> bool:
+    """A profile cannot see its own labels. It would select a node, label it, drop it and select it again."""
+    selector, own = profile.spec.nodes.selector, node_key(profile.name, "")
+    return selector.matches({key: value for key, value in node.labels.items() if not key.startswith(own)})
 
 
 def why_none_selected(profile: Profile, nodes: Iterable[Node]) -> Cause:
-    if any(profile.spec.nodes.selector.matches(node.labels) for node in nodes):
+    if any(_matches(profile, node) for node in nodes):
         return Problem(
             "NoGPUNodes",
             f"No matching node offers {profile.spec.device.resource_name}. Check the device plugin and "
@@ -78,8 +85,8 @@ def _closed(profile: Profile, node: Node) -> Cause | None:
 def _gpus_wanted(profile: Profile, node: Node, free: int) -> int | Cause:
     device = profile.spec.device
     offered = node.allocatable.get(device.resource_name, 0) // UNIT
-    if _shares_gpus(node):
-        wanted = 1  # replicas are turns on the same card, not more cards
+    if _is_sliced(node, device.resource_name):
+        wanted = 1
     elif isinstance(device.count, int):
         wanted = device.count
     else:
@@ -95,6 +102,8 @@ def _gpus_wanted(profile: Profile, node: Node, free: int) -> int | Cause:
     return wanted
 
 
-def _shares_gpus(node: Node) -> bool:
+def _is_sliced(node: Node, resource: str) -> bool:
+    """Shared replicas are turns on one card, not more cards. Of MIG slices, a process can use only one."""
+    product = node.labels.get("nvidia.com/gpu.product", "")
     strategy = node.labels.get("nvidia.com/gpu.sharing-strategy", "none")
-    return strategy != "none" or node.labels.get("nvidia.com/gpu.product", "").endswith("-SHARED")
+    return strategy != "none" or product.endswith("-SHARED") or "-MIG-" in product or "/mig-" in resource

@@ -110,7 +110,7 @@ def _advance(context: Context, planned: dict[str, Draft]) -> Iterator[Action]:
             continue
         verdict = judge(context, draft.node, draft.run, attempt)
         if isinstance(verdict, Ending):
-            draft.status = runs.end_attempt(context, draft.status, verdict)
+            draft.status = runs.end_attempt(context, draft.node, draft.status, verdict)
             if isinstance(verdict, Measured) and attempt.peer and (peer := planned.get(attempt.peer.node_name)):
                 _share_network(context, draft, peer, verdict.result, attempt.started_at)
         elif verdict:

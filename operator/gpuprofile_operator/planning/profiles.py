@@ -2,7 +2,8 @@
 
 from collections import Counter
 
-from gpuprofile_api.problems import Cause, Problem
+from gpuprofile_api.problems import Cause, Problem, is_fault
+from gpuprofile_api.result import Result
 from gpuprofile_api.status import MAX_LISTED_NODES, ListedNode, NodeCounts, Phase, ProfileStatus, ReportStatus
 from gpuprofile_operator.actions import Event, WriteProfile
 from gpuprofile_operator.planning import pinning
@@ -58,7 +59,7 @@ def write_of(context: Context, members: Members) -> WriteProfile | None:
                 )
                 for name, status in statuses.items()
             ),
-            key=_worst_first,
+            key=lambda node: _worst_first(node, results[node.name]),
         )[:MAX_LISTED_NODES],
     )
     if status == profile.status:
@@ -109,7 +110,8 @@ def _failure(status: ReportStatus) -> Cause | None:
     return (run.failure or (status.last_failure if run.failures else None)) if run else None
 
 
-def _worst_first(node: ListedNode) -> tuple[bool, bool, float, str]:
+def _worst_first(node: ListedNode, result: Result | None) -> tuple[bool, bool, bool, float, str]:
+    has_fault = result is not None and any(entry.device and is_fault(entry.reason) for entry in result.skipped)
     figures = (node.decode_tokens_per_second, node.training_mfu, node.network_bytes_per_second)
     figure = next((figure for figure in figures if figure), None)
-    return node.phase != "Failed", figure is None, figure or 0, node.name
+    return node.phase != "Failed", not has_fault, figure is None, figure or 0, node.name

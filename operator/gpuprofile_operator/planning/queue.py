@@ -61,8 +61,8 @@ class Queue:
             for draft in callers:
                 draft.status = runs.end_network(self._context, draft.status, _NO_PEER)
             return
-        # Two nodes that both need the figure share one step. After a failure, either could be the bad end.
-        fresh = [draft for draft in callers if not draft.run.failures and self._is_idle(draft)]
+        # Two nodes that both need the figure share one step. After a setback, either could be the bad end.
+        fresh = [draft for draft in callers if not draft.run.attempts and self._is_idle(draft)]
         for caller, listener in zip(fresh[::2], fresh[1::2], strict=False):
             self._start(caller, 0, listener)
         partner_is_near = any(
@@ -72,16 +72,16 @@ class Queue:
             for draft in zone
         )
         for caller in callers:
-            if self._has_slot() and self._is_idle(caller) and (caller.run.failures or not partner_is_near):
+            if self._has_slot() and self._is_idle(caller) and (caller.run.attempts or not partner_is_near):
                 idle = [draft for draft in hosts if draft is not caller and self._is_idle(draft)]
                 if peer := self._choose_peer(caller, idle):
                     self._start(caller, 0, peer)
 
     @staticmethod
     def _choose_peer(caller: Draft, idle: list[Draft]) -> Draft | None:
-        """Nodes whose agents are failing come last, and each failure moves on to another peer."""
-        sound = [draft for draft in idle if not (draft.run.failure or draft.run.failures)] or idle
-        return sound[-1 - caller.run.failures % len(sound)] if sound else None
+        """Nodes whose agents are failing come last, and each attempt moves on to another peer."""
+        sound = [draft for draft in idle if not (draft.run.failure or draft.run.setback)] or idle
+        return sound[-1 - caller.run.attempts % len(sound)] if sound else None
 
     def _is_idle(self, draft: Draft) -> bool:
         return draft.node.name not in self._occupancy.nodes

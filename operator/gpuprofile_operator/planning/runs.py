@@ -7,8 +7,9 @@ from pydantic import ValidationError
 from gpuprofile_api.base import digest
 from gpuprofile_api.handover import Step, invalid_result
 from gpuprofile_api.links import with_network
-from gpuprofile_api.problems import Cause, Reason, explain, is_fault
+from gpuprofile_api.problems import Cause, Problem, Reason, explain, is_fault
 from gpuprofile_api.result import MAX_SKIPPED, Network, Result, Skipped
+from gpuprofile_api.spec import MAX_DEVICES
 from gpuprofile_api.status import (
     MAX_HISTORY,
     Attempt,
@@ -22,10 +23,11 @@ from gpuprofile_api.status import (
 )
 from gpuprofile_operator.planning.attempts import Ending, Failed, Interrupted
 from gpuprofile_operator.planning.context import Context
-from gpuprofile_operator.publishing.figures import headline
-from gpuprofile_operator.state import Report
+from gpuprofile_operator.publishing.figures import has_expired, headline
+from gpuprofile_operator.quantities import UNIT
+from gpuprofile_operator.state import Node, Report
 
-_PAUSE_AFTER_INTERRUPTION = timedelta(seconds=5)
+_FIRST_PAUSE = timedelta(seconds=5)
 # After these no pod has run, and one for the network would not either.
 _NO_POD_RUNS = (Reason.IMAGE_PULL_FAILED, Reason.POD_CANNOT_START, Reason.POD_REJECTED)
 
@@ -62,26 +64,21 @@ def start_attempt(context: Context, report: Report, status: ReportStatus, gpus: 
     )
 
 
-def end_attempt(context: Context, status: ReportStatus, ending: Ending) -> ReportStatus:
+def end_attempt(context: Context, node: Node, status: ReportStatus, ending: Ending) -> ReportStatus:
     run = _run(status)
     attempt = run.attempt
     assert attempt
     if isinstance(ending, Interrupted):
-        stuck = ending.cause.reason == "Unschedulable"
-        return _retry(
-            status,
-            context.now + (context.backoff(run.attempts) if stuck else _PAUSE_AFTER_INTERRUPTION),
-            ending.cause,
-        )
+        return _retry(status, context.now + context.backoff(run.attempts, _FIRST_PAUSE), ending.cause)
     if isinstance(ending, Failed):
         return _fail(context, status, ending.cause)
     try:
-        return _store(context, status, attempt, ending.result)
+        return _store(context, node, status, attempt, ending.result)
     except ValidationError as error:
         return _fail(context, status, invalid_result(f"its figures are absurd ({explain(error)})").cause)
 
 
-def _store(context: Context, status: ReportStatus, attempt: Attempt, result: Result) -> ReportStatus:
+def _store(context: Context, node: Node, status: ReportStatus, attempt: Attempt, result: Result) -> ReportStatus:
     run = _run(status)
 
     def within_attempt(time: datetime) -> datetime:
@@ -91,7 +88,11 @@ def _store(context: Context, status: ReportStatus, attempt: Attempt, result: Res
     if run.step == "compute":
         devices = [device.replace(measured_at=within_attempt(device.measured_at)) for device in result.devices]
         earlier = _result_of_this_basis(status)
-        result = result.replace(devices=devices, skipped=result.skipped[: MAX_SKIPPED - 2])  # room for two of ours
+        if fault := next((entry for entry in result.skipped if is_fault(entry.reason)), None):
+            cause = Problem(fault.reason, f"{fault.measurement} on {fault.device}: {fault.message}").cause
+            status = status.replace(last_failure=Failure(step=run.step, time=context.now, **dict(cause)))
+        result = _with_busy_gpus(context, node, attempt, result.replace(devices=devices), earlier)
+        result = result.replace(skipped=result.skipped[: MAX_SKIPPED - 2])  # room for two of ours
         result = with_network(result, earlier.network if earlier else None, context.profile.spec.pipeline)
         return _after_compute(context, status.replace(result=result, result_node_uid=run.basis.node_uid))
     assert result.network and attempt.peer
@@ -99,6 +100,20 @@ def _store(context: Context, status: ReportStatus, attempt: Attempt, result: Res
         peer=attempt.peer.node_name, measured_at=within_attempt(result.network.measured_at)
     )
     return end_network(context, status, result.replace(network=network))
+
+
+def _with_busy_gpus(context: Context, node: Node, attempt: Attempt, result: Result, earlier: Result | None) -> Result:
+    """A GPU that a job holds keeps its earlier figures. Else a node would speed up whenever its slow GPU is busy."""
+    if not earlier or earlier.environment != result.environment:
+        return result
+    offered = min(node.allocatable.get(context.profile.spec.device.resource_name, 0) // UNIT, MAX_DEVICES)
+    measured = {device.uuid for device in result.devices}
+    others = [device for device in earlier.devices if device.uuid not in measured]
+    others.sort(key=lambda device: device.measured_at, reverse=True)
+    busy = max(0, offered - max(attempt.gpus, len(measured))) if attempt.gpus else 0
+    kept = {d.uuid: d for d in others[:busy] if not has_expired(d.measured_at, context.profile.spec, context.now)}
+    skipped = [entry for entry in earlier.skipped if entry.device in kept]
+    return result.replace(devices=[*result.devices, *kept.values()], skipped=[*result.skipped, *skipped])
 
 
 def end_network(context: Context, status: ReportStatus, outcome: Result | Cause) -> ReportStatus:
@@ -145,7 +160,9 @@ def _fail(context: Context, status: ReportStatus, cause: Cause) -> ReportStatus:
     run = _run(status)
     run = run.replace(failures=run.failures + 1)
     status = status.replace(run=run, last_failure=Failure(step=run.step, time=context.now, **dict(cause)))
-    if is_fault(cause.reason) and run.failures < context.config.retries.attempts:
+    # A pod that holds a GPU and finds none may only be early, as after a reboot.
+    may_pass = is_fault(cause.reason) or cause.reason == Reason.NO_GPU
+    if may_pass and run.failures < context.config.retries.attempts:
         return _retry(status, context.now + context.backoff(run.failures), cause)
     if run.step == "network":
         return end_network(context, status, cause)

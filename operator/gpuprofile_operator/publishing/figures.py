@@ -31,19 +31,23 @@ def expires_at(measured_at: datetime, spec: ProfileSpec) -> datetime | None:
     return measured_at + PERIODS_UNTIL_EXPIRY * period if period else None
 
 
+def has_expired(measured_at: datetime, spec: ProfileSpec, now: datetime) -> bool:
+    expiry = expires_at(measured_at, spec)
+    return expiry is not None and now >= expiry
+
+
 def valid_result(profile: Profile, node: Node, status: ReportStatus, now: datetime) -> Result | None:
     """The stored result without its expired parts, if it is for these settings and this very node."""
     result = status.result
     if not result or result.settings_hash != profile.settings_hash or status.result_node_uid != node.uid:
         return None
 
-    def expired(measured_at: datetime) -> bool:
-        expiry = expires_at(measured_at, profile.spec)
-        return expiry is not None and now >= expiry
-
-    if result.devices and expired(min(device.measured_at for device in result.devices)):
-        result = result.replace(devices=[], pipeline=None)
-    if result.network and expired(result.network.measured_at):
+    fresh = [device for device in result.devices if not has_expired(device.measured_at, profile.spec, now)]
+    if len(fresh) < len(result.devices):
+        expired = {device.uuid for device in result.devices} - {device.uuid for device in fresh}
+        skipped = [entry for entry in result.skipped if entry.device not in expired]
+        result = result.replace(devices=fresh, skipped=skipped, pipeline=None)
+    if result.network and has_expired(result.network.measured_at, profile.spec, now):
         result = result.replace(network=None, pipeline=None)
     return result if result.devices or result.network else None
 
@@ -54,8 +58,7 @@ def headline(result: Result, spec: ProfileSpec) -> Headline:
     A device that lacks a figure may be the slowest of all. The node then has none.
     """
     devices = result.devices
-    # A worker that died before it could name its device is known only by what it skipped.
-    complete = {entry.device for entry in result.skipped if entry.device} <= {device.uuid for device in devices}
+    complete = result.lists_every_device
 
     def of_each(figure: Callable[[Device], T | None]) -> list[T]:
         values = [value for value in map(figure, devices) if value is not None]
@@ -71,7 +74,7 @@ def headline(result: Result, spec: ProfileSpec) -> Headline:
         decode_tokens_per_second=min(of_each(lambda device: _decode(device, spec)), default=None),
         prefill_tokens_per_second=min(of_each(_prefill), default=None),
         timing=min(timings, default=None),
-        pipeline_tokens_per_second=result.pipeline.tokens_per_second if result.pipeline and complete else None,
+        pipeline_tokens_per_second=result.pipeline.tokens_per_second if result.pipeline else None,
         training_mfu=mfu,
         peak_source=_peak_source(devices) if mfu else None,
         network_bytes_per_second=result.network.bytes_per_second if result.network else None,

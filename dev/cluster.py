@@ -158,13 +158,13 @@ class Cluster:
         labels = {"pod-security.kubernetes.io/enforce": "restricted"}
         self.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE, "labels": labels}})
 
-    def install_chart(self, *values: Body) -> None:
+    def install_chart(self, *values: Body, chart: Path = CHART) -> None:
         """Or upgrade it. Later values win."""
         files: list[str | Path] = []
         for number, layer in enumerate(values):
             files += ["-f", path := self.folder / f"values-{number}.json"]
             path.write_text(json.dumps(layer))
-        self.must("helm", "upgrade", "--install", "--reset-values", "gpuprofile", CHART, "-n", NAMESPACE, *files)
+        self.must("helm", "upgrade", "--install", "--reset-values", "gpuprofile", chart, "-n", NAMESPACE, *files)
         self.kubectl("rollout", "status", "-n", NAMESPACE, "deployment/gpuprofile-operator", "--timeout=120s")
 
     def start_prometheus(self, target: str) -> None:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from dev.cluster import NODES, Body, Cluster
 from dev.kubelet import image_folder
-from dev.paths import ROOT, TOOLS_BIN, VENV_BIN
+from dev.paths import CHART, ROOT, TOOLS_BIN, VENV_BIN
 from gpuprofile_api import __version__
 
 _METRICS_PORT = 19090
@@ -34,8 +34,10 @@ class LightCluster(Cluster):
         self.install_chart(values or {})
         self.start_prometheus(f"{self.operator_address}:{_METRICS_PORT}")
 
-    def install_chart(self, *values: Body) -> None:
-        super().install_chart({"metrics": {"address": self.operator_address, "port": _METRICS_PORT}}, *values)
+    def install_chart(self, *values: Body, chart: Path = CHART) -> None:
+        super().install_chart(
+            {"metrics": {"address": self.operator_address, "port": _METRICS_PORT}}, *values, chart=chart
+        )
 
     def add_image(self, name: str) -> Path:
         """An image is a folder that comes first on its pods' PATH."""

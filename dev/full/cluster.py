@@ -11,7 +11,7 @@ from dev.full.device_plugin import GPUS
 from dev.full.node import PAUSE_IMAGE, start_containerd
 from dev.full.sandbox import CGROUP_VARIABLE, SCRATCH
 from dev.full.supplies import BASE_ROOTFS, WHEELS
-from dev.paths import ROOT, SetupError
+from dev.paths import CHART, ROOT, SetupError
 from gpuprofile_api import __version__
 
 OPERATOR_IMAGE, AGENT_IMAGE = (f"localhost/gpuprofile-{name}:{__version__}" for name in ("operator", "agent"))
@@ -51,9 +51,9 @@ class FullCluster(Cluster):
 
         self.processes.wait_for("the nodes", lambda: sum(map(usable, self.get("nodes")["items"])) == len(NODES))
 
-    def install_chart(self, *values: Body) -> None:
+    def install_chart(self, *values: Body, chart: Path = CHART) -> None:
         images = {name: {"image": {"repository": f"localhost/gpuprofile-{name}"}} for name in ("operator", "agent")}
-        super().install_chart(images, *values)
+        super().install_chart(images, *values, chart=chart)
 
     def scrape_service(self) -> None:
         service = self.get("service", "gpuprofile-metrics", "-n", NAMESPACE)["spec"]
@@ -65,8 +65,8 @@ class FullCluster(Cluster):
         container = self.must(*buildah, "from", "scratch").strip()
         self.must(*buildah, "add", container, BASE_ROOTFS, "/")
         offline = ["PIP_NO_INDEX=1", "PIP_FIND_LINKS=/wheels", "UV_CONFIG_FILE=/etc/uv.toml"]
-        (SCRATCH / "uv.toml").write_text('no-index = true\nfind-links = ["/wheels"]\n')
-        self.must(*buildah, "add", container, SCRATCH / "uv.toml", "/etc/uv.toml")
+        (SCRATCH / "offline.toml").write_text('no-index = true\nfind-links = ["/wheels"]\n')
+        self.must(*buildah, "add", container, SCRATCH / "offline.toml", "/etc/uv.toml")
         variables = ["PATH=/usr/local/bin:/usr/sbin:/usr/bin", *offline]
         self.must(*buildah, "config", *(f"--env={v}" for v in variables), "--cmd=sleep infinity", container)
         self.must(*buildah, "commit", "--rm", container, _BASE_IMAGE)

@@ -9,6 +9,8 @@ from dev.full.cluster import OPERATOR_IMAGE
 from tests.support.clusters import a_profile, agent_pods, await_report, eventually, node_keys
 from tests.support.e2e import VALUES, await_no_agent, await_working_agent, quick, rerun
 
+_OPERATOR = "/opt/gpuprofile/bin/gpuprofile-operator"
+
 # Not enough to import torch, so the agent dies before it can check its memory.
 TOO_LITTLE = {"requests": {"memory": "100Mi"}, "limits": {"memory": "100Mi"}}
 
@@ -62,7 +64,7 @@ def test_a_killed_operator_a_dead_node_and_an_agent_killed_for_memory(cluster):
     cluster.apply(a_profile("tough", **quick("node-3")))
     await_working_agent(cluster, "node-3")
     # The sandbox has a process namespace of its own, so this can only be the cluster's operator.
-    (operator,) = (p for p in psutil.process_iter(["name"]) if p.info["name"] == "gpuprofile-operator")
+    (operator,) = (p for p in psutil.process_iter(["cmdline"]) if _OPERATOR in (p.info["cmdline"] or ()))
     operator.kill()
     status = await_report(cluster, "tough.node-3", phase="Succeeded")
     assert (status["run"]["attempts"], "lastFailure" in status) == (1, False)

@@ -1,9 +1,10 @@
 """Install, upgrade and uninstall, in a namespace that enforces restricted Pod Security."""
 
-import json
+import shutil
 
 from dev.cluster import NAMESPACE, NODES
 from dev.full.cluster import OPERATOR_IMAGE
+from dev.paths import CHART
 from tests.support.clusters import a_profile, agent_pods, await_report, eventually, node_keys, status_of
 from tests.support.e2e import TINY, VALUES, await_no_agent, await_working_agent, quick, rerun
 
@@ -12,7 +13,7 @@ def results(cluster):
     return {report["spec"]["nodeName"]: report["status"]["result"] for report in cluster.get("gpureports")["items"]}
 
 
-def test_install_measure_upgrade_uninstall_and_install_again(cluster):
+def test_install_measure_upgrade_uninstall_and_install_again(cluster, tmp_path):
     cluster.scrape_service()
     cluster.apply(a_profile("fleet", **TINY, device={"peakTflops": 1}, schedule={"maxConcurrent": 3}))
     cluster.kubectl("wait", "gpuprofile/fleet", "--for=condition=Ready", "--timeout=180s")
@@ -28,11 +29,11 @@ def test_install_measure_upgrade_uninstall_and_install_again(cluster):
     keys = sorted(node_keys(cluster))
     assert len(keys) == 3 * 7
 
-    # The upgrade brings a CRD back up to date, and a new operator, which must not use the Hub's proxy for the API.
-    older = [{"op": "remove", "path": "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/suspend"}]
-    cluster.kubectl("patch", "crd", "gpuprofiles.gpuprofile.dev", "--type=json", "-p", json.dumps(older))
-    cluster.install_chart(VALUES, {"hub": {"proxy": "http://127.0.0.1:9"}})
-    assert "suspend" in cluster.get("gpuprofile", "fleet")["spec"]
+    # The upgrade brings a changed CRD, and a new operator, which must not use the Hub's proxy for the API server.
+    crds = shutil.copytree(CHART, tmp_path / "next") / "templates/crds.yaml"
+    crds.write_text(crds.read_text().replace("- name: Device\n", "- name: Card\n"))
+    cluster.install_chart(VALUES, {"hub": {"proxy": "http://127.0.0.1:9"}}, chart=tmp_path / "next")
+    eventually(cluster, lambda: "CARD" in cluster.kubectl("get", "gpureports"))
     cluster.kubectl("label", "node", "node-2", "fleet.gpuprofile.dev/min-gpus-", "team=kept")
     eventually(cluster, lambda: sorted(node_keys(cluster)) == keys)
     assert results(cluster) == measured

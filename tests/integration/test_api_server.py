@@ -3,6 +3,7 @@
 import json
 
 import pytest
+import yaml
 
 from dev.paths import CHART, ROOT
 from gpuprofile_api.spec import ProfileSpec
@@ -66,3 +67,15 @@ def test_the_chart_passes_lint(light_cluster):
 def test_a_bad_chart_value_is_refused_by_name(light_cluster, setting, named):
     done = light_cluster.run("helm", "template", CHART, "--set", setting)
     assert (done.returncode, named in done.stderr) == (1, True)
+
+
+def test_the_service_monitor_has_the_users_labels_and_finds_the_service(light_cluster):
+    values = {"enabled": True, "labels": {"release": "monitoring", "on": "true"}}
+    rendered = light_cluster.must(
+        "helm", "template", CHART, "--set-json", f"metrics.serviceMonitor={json.dumps(values)}"
+    )
+    by_kind = {document["kind"]: document for document in yaml.safe_load_all(rendered) if document}
+    monitor, service = by_kind["ServiceMonitor"], by_kind["Service"]
+    assert values["labels"].items() <= monitor["metadata"]["labels"].items()
+    assert monitor["spec"]["selector"]["matchLabels"].items() <= service["metadata"]["labels"].items()
+    assert monitor["spec"]["endpoints"][0]["port"] == service["spec"]["ports"][0]["name"]

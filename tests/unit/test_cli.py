@@ -20,9 +20,9 @@ from tests.support.results import a_device, a_result
 def gpuprofile(tmp_path):
     with a_hub() as hub:
         own = {"HF_ENDPOINT": hub.url, "HF_HOME": str(tmp_path), "HF_TOKEN": "", "CUDA_VISIBLE_DEVICES": ""}
-        environment = os.environ | own | {"HF_HUB_OFFLINE": "0"}
+        own["HF_HUB_OFFLINE"] = "0"
         yield lambda *arguments: subprocess.run(
-            [VENV_BIN / "gpuprofile", *arguments], capture_output=True, text=True, env=environment, cwd=tmp_path
+            [VENV_BIN / "gpuprofile", *arguments], capture_output=True, text=True, env=os.environ | own, cwd=tmp_path
         )
 
 
@@ -77,6 +77,14 @@ def test_bad_input_ends_in_one_line_and_no_result(gpuprofile, tmp_path, argument
 def test_crds_prints_what_is_in_the_crds_folder(gpuprofile):
     files = [yaml.safe_load(path.read_text()) for path in sorted((ROOT / "crds").iterdir())]
     assert list(yaml.safe_load_all(gpuprofile("crds").stdout)) == files
+
+
+@pytest.mark.parametrize("command", ["--help", "presets", "crds"])
+def test_commands_that_measure_nothing_load_nothing_heavy(gpuprofile, monkeypatch, command):
+    monkeypatch.setenv("PYTHONPROFILEIMPORTTIME", "1")
+    loaded = {line.rpartition("|")[2].strip() for line in gpuprofile(command).stderr.splitlines()}
+    assert "typer" in loaded
+    assert not loaded & {"torch", "transformers", "huggingface_hub", "kubernetes", "kopf"}
 
 
 def test_the_table_says_what_its_figures_rest_on_and_keeps_names_as_text(capsys):

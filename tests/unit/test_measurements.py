@@ -152,6 +152,24 @@ def test_a_device_without_bfloat16_refuses_it_and_takes_float16_for_auto():
         card.choose_dtype("bfloat16")
 
 
+@pytest.mark.parametrize(
+    ("torchs_words", "fault"),
+    [
+        ("The NVIDIA driver on your system is too old (found version 12040).", r"UnsupportedDevice.*TORCH=cu126"),
+        ("Found no NVIDIA driver on your system.", r"NoGPU.*Found no NVIDIA driver.*runtimeClassName"),
+    ],
+)
+def test_a_cuda_build_that_cannot_start_says_what_to_change(monkeypatch, torchs_words, fault):
+    def refuse():
+        raise RuntimeError(torchs_words)
+
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(torch.backends.cuda, "is_built", lambda: True)
+    monkeypatch.setattr(torch.cuda, "init", refuse)
+    with pytest.raises(Problem, match=fault):
+        backends.find_gpus("cuda")
+
+
 def test_a_block_that_overflows_gives_no_figure():
     with pytest.raises(Problem, match="NonFiniteOutput"):
         a_bench(a_model("gpt2", initializer_range=1000), dtype="float16")

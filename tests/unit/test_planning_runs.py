@@ -6,6 +6,7 @@ import pytest
 
 from gpuprofile_api import keys
 from gpuprofile_api.status import MAX_HISTORY, MAX_LISTED_NODES
+from gpuprofile_operator.config import OperatorConfig
 from gpuprofile_operator.planning.planner import report_name
 from gpuprofile_operator.planning.triggers import DRIVER_LABEL
 from gpuprofile_operator.state import Taint
@@ -149,6 +150,14 @@ def test_a_node_that_shares_or_slices_its_gpus_is_asked_for_one(labels):
     world = World(0)
     world.add_node("n1", gpus=16, labels=labels)
     assert world.task(world.settle().pod).gpus == 1
+
+
+def test_an_agent_that_asks_for_rdma_waits_for_a_node_that_has_it():
+    world = World(1, **NO_NETWORK)
+    world.config = OperatorConfig(agent={"resources": {"perGpu": {"limits": {"rdma/hca": 1}}}})
+    assert "2 of rdma/hca" in world.settle().status().message
+    world.change_node("n1", allocatable=world.nodes["n1"].allocatable | {"rdma/hca": 8000})
+    assert world.manifests[world.settle().pod.name]["spec"]["containers"][0]["resources"]["limits"]["rdma/hca"] == "2"
 
 
 OBSTACLES = {

@@ -34,7 +34,7 @@ cluster-down: $(INSTALLED) ## stop it
 	@$(BIN)/python -m dev down
 
 test: $(INSTALLED) ## run the unit and integration tests
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup
 
 test-unit: $(INSTALLED) ## run the tests that need no cluster
 	$(BIN)/pytest tests/unit

@@ -1,4 +1,4 @@
-"""`make e2e`. Its arguments go to pytest."""
+"""`make e2e`. Its arguments go to pytest. With --fetch, it only fetches what it will need."""
 
 import sys
 
@@ -8,7 +8,8 @@ from dev.paths import VENV_BIN, SetupError
 try:
     sandbox.check_host()
     supplies.fetch()
-    sys.exit(sandbox.run([VENV_BIN / "pytest", "-p", "no:cacheprovider", *(sys.argv[1:] or ["tests/e2e"])]))
+    if sys.argv[1:] != ["--fetch"]:
+        sys.exit(sandbox.run([VENV_BIN / "pytest", "-p", "no:cacheprovider", *(sys.argv[1:] or ["tests/e2e"])]))
 except SetupError as error:
     sys.exit(f"Error: {error}")
 except KeyboardInterrupt:

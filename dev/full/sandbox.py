@@ -18,8 +18,9 @@ CGROUP_VARIABLE = "GPUPROFILE_E2E_CGROUP"
 SCRATCH = Path("/var/cache/gpuprofile-e2e")
 
 _SET_UP = f"""
-for folder in /run /var/cache /var/lib /var/log /dev/shm; do mount -t tmpfs tmpfs $folder; done
-mkdir {SCRATCH}
+for folder in /run /var/cache /var/lib /var/log /dev/shm; do mount -n -t tmpfs tmpfs $folder; done
+mkdir {SCRATCH} /run/etc /run/etc-work
+mount -t overlay -o lowerdir=/etc,upperdir=/run/etc,workdir=/run/etc-work overlay /etc  # buildah locks there
 ip link set lo up
 "$@"
 """

@@ -14,6 +14,14 @@ FAULTY_AGENTS = {
 }
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """These mostly wait, so one process takes them all, with one cluster, while another takes the unit tests."""
+    for item in items:
+        if "light_cluster" in item.fixturenames:
+            item.add_marker(pytest.mark.xdist_group("light"))
+
+
 @pytest.fixture(scope="session")
 def hub():
     with a_hub() as server:

@@ -41,7 +41,7 @@ def test_of_two_workers_one_hangs_and_the_other_is_measured_all_the_same():
             hung.append(workers()[1])
             hung[0].send_signal(signal.SIGSTOP)
 
-    result = runner.measure_devices(a_model(), SPEC, [("cpu", 0), ("cpu", 1)], progress, hang_seconds=20)
+    result = runner.measure_devices(a_model(), SPEC, [("cpu", 0), ("cpu", 1)], progress, hang_seconds=30)
 
     sound, stopped = result.devices
     assert sound.block.prefill and sound.estimate.decode and sound.training

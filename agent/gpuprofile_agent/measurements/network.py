@@ -24,8 +24,8 @@ SILENCE_LIMIT = timedelta(seconds=20)
 _MAX_PAYLOAD_BYTES = 2**27
 _MIN_PAYLOAD_BYTES = 2**16
 _PAYLOAD_SECONDS = 0.5
-# A longer gap would make TCP start slowly again.
-_BUDGET = Budget(gap_seconds=0.05)
+# In a gap TCP would slow down again, and a rate limiter would save up a burst.
+_BUDGET = Budget(gap_seconds=0)
 
 
 def measure_network(job: MeasureNetwork, pulse: Callable[[], None]) -> Result:

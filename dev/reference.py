@@ -84,7 +84,9 @@ def _kind(field: Schema) -> str:
 
 def _default(field: Schema) -> str:
     default = field.get("default")
-    return "" if default in (None, {}, []) else f"`{default if isinstance(default, str) else json.dumps(default)}`"
+    if default in (None, []) or isinstance(default, dict):
+        return ""
+    return f"`{default if isinstance(default, str) else json.dumps(default)}`"
 
 
 def _table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

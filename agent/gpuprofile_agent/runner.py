@@ -83,7 +83,7 @@ def measure_network(job: MeasureNetwork) -> Result:
     start = time.monotonic()
     result = _ask(job).result
     assert result
-    return Result(**{**dict(result), "duration_seconds": time.monotonic() - start})
+    return result.replace_checked(duration_seconds=time.monotonic() - start)
 
 
 def _label(job: MeasureDevice) -> str:
@@ -110,7 +110,7 @@ def _merge(parts: list[Result], seconds: float) -> Result:
             "dtype auto means bfloat16 on some of these devices and float16 on others. Set dtype to float16.",
         )
     devices = [device for part in parts for device in part.devices]
-    return Result(**{**dict(measured[0]), "devices": devices, "skipped": skipped, "duration_seconds": seconds})
+    return measured[0].replace_checked(devices=devices, skipped=skipped, duration_seconds=seconds)
 
 
 def _ask(job: Job) -> Note:

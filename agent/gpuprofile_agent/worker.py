@@ -49,8 +49,8 @@ def cause_of(error: Exception) -> Cause:
         traceback.print_exception(error)
     text = f"{type(error).__name__}: {str(error)[:500].strip().rstrip('.')}."
     if isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError":
-        return Problem(Reason.INSUFFICIENT_MEMORY, f"Lower the lengths or the batch size. {text}").cause
-    return Problem(Reason.MEASUREMENT_FAILED, f"{text} Set {DEBUG_VARIABLE}=1 to see where it was raised.").cause
+        return Cause.of(Reason.INSUFFICIENT_MEMORY, f"Lower the lengths or the batch size. {text}")
+    return Cause.of(Reason.MEASUREMENT_FAILED, f"{text} Set {DEBUG_VARIABLE}=1 to see where it was raised.")
 
 
 def _do(job: Job, parent: Parent) -> None:

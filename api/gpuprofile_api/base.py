@@ -41,6 +41,10 @@ class Document(BaseModel):
     def replace(self, **changes: Any) -> Self:
         return self.model_copy(update=changes)
 
+    def replace_checked(self, **changes: Any) -> Self:
+        """As `replace`, but the new values are validated, which rounds figures."""
+        return type(self)(**dict(self) | changes)
+
     def to_dict(self) -> dict[str, Any]:
         """The JSON form. What was not measured is absent, not null."""
         return self.model_dump(mode="json", exclude_none=True)

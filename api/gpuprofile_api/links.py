@@ -13,7 +13,7 @@ def with_network(result: Result, network: Network | None, settings: PipelineSett
     pipeline = None
     if network and result.model:
         tokens_per_second = network.bytes_per_second * 8 / (result.model.hidden_size * BITS_PER_ACTIVATION)
-        network = Network(**{**dict(network), "tokens_per_second": tokens_per_second})
+        network = network.replace_checked(tokens_per_second=tokens_per_second)
         pipeline = _pipeline(result, result.model.layers, tokens_per_second, settings)
     if network and not pipeline:
         message = "It needs a prefill figure from every device, and room there for a block."

@@ -85,12 +85,17 @@ class Cause(Document):
     message: Message
     """What happened, and what to do next."""
 
+    @staticmethod
+    def of(reason: str, message: str) -> "Cause":
+        """For a message that quotes others, and so may be too long."""
+        return Cause(reason=str(reason), message=one_line(message))
+
 
 class Problem(Exception):
     """An error for the user, shown without a traceback."""
 
     def __init__(self, reason: str, message: str) -> None:
-        self.cause = Cause(reason=str(reason), message=one_line(message))
+        self.cause = Cause.of(reason, message)
         super().__init__(f"{self.cause.reason}: {self.cause.message}")
 
 

@@ -73,10 +73,10 @@ class Lookups:
         await self._api.call(
             "GET", PODS.path(namespace=self._config.namespace), limit=1
         )  # else the log is not at fault
-        return Problem(
+        return Cause.of(
             Reason.LOG_UNREADABLE,
             f"The agent ended, but its log cannot be read ({fault[:500]}). Check `kubectl logs` on this node.",
-        ).cause
+        )
 
     async def _fetch(self, profile: Profile) -> PinnedModel:
         source = profile.spec.model

@@ -38,7 +38,7 @@ def profile(body: Body) -> Profile | None:
         spec = ProfileSpec.model_validate(body.get("spec", {}))
         model = _pinned(spec, status) if spec.model.name else configs.from_source(_as_applied(spec.model, meta))
     except ValidationError as error:
-        fault = Problem(Reason.INVALID_SPEC, f"{explain(error, 'spec')}. Correct the profile.").cause
+        fault = Cause.of(Reason.INVALID_SPEC, f"{explain(error, 'spec')}. Correct the profile.")
     except Problem as problem:
         fault = problem.cause
     return Profile(

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from gpuprofile_api import keys
 from gpuprofile_api.base import utc_now
-from gpuprofile_api.problems import Problem, Reason
+from gpuprofile_api.problems import Cause, Reason
 from gpuprofile_operator import actions
 from gpuprofile_operator.kube import EVENTS, NODES, PODS, PROFILES, REPORTS, Api, ApiError, Body, Resource
 from gpuprofile_operator.pods import owned_by
@@ -78,11 +78,11 @@ class Writer:
         return error.status in (400, 403, 404, 422) or self._server_errors.count(pod_name) >= _SERVER_ERRORS_TO_BEAR
 
     def _reject(self, pod_name: str, error: ApiError) -> None:
-        self._store.rejections[pod_name] = Problem(
+        self._store.rejections[pod_name] = Cause.of(
             Reason.POD_REJECTED,
             f"The API server refused the agent's pod ({error.message[:700]}). "
             "Check the namespace's quota and admission policies, and the chart's agent values.",
-        ).cause
+        )
         self._store.changed.set()
 
     async def _post(self, kind: str, subject: Profile | Report, events: Iterable[actions.Event]) -> None:

@@ -6,7 +6,7 @@ from datetime import timedelta
 from gpuprofile_api import handover
 from gpuprofile_api.base import one_line
 from gpuprofile_api.handover import Task
-from gpuprofile_api.problems import Cause, Problem, Reason
+from gpuprofile_api.problems import Cause, Reason
 from gpuprofile_api.result import Result
 from gpuprofile_api.status import Attempt, Run
 from gpuprofile_operator.actions import CreatePod, ReadLog
@@ -180,7 +180,7 @@ def _timed_out(context: Context, pod: AgentPod) -> Failed:
 
 def _at_peer(ending: Ending, listener: AgentPod) -> Ending:
     assert not isinstance(ending, Measured)
-    cause = Problem(ending.cause.reason, f"On the peer {listener.node_name}: {ending.cause.message}").cause
+    cause = Cause.of(ending.cause.reason, f"On the peer {listener.node_name}: {ending.cause.message}")
     # A node must not wait for ever on account of another, so a peer that cannot be scheduled counts.
     return (
         Failed(cause) if isinstance(ending, Failed) or not (listener.bound or listener.deadline) else Interrupted(cause)
@@ -188,8 +188,8 @@ def _at_peer(ending: Ending, listener: AgentPod) -> Ending:
 
 
 def _failed(reason: Reason, message: str) -> Failed:
-    return Failed(Problem(reason, message).cause)
+    return Failed(Cause.of(reason, message))
 
 
 def _interrupted(reason: str, message: str) -> Interrupted:
-    return Interrupted(Problem(reason, f"{message} It is tried again, and no failure is counted.").cause)
+    return Interrupted(Cause.of(reason, f"{message} It is tried again, and no failure is counted."))

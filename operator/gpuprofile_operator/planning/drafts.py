@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from gpuprofile_api.problems import Cause, Problem
+from gpuprofile_api.problems import Cause
 from gpuprofile_api.status import Phase, ReportStatus, Run
 from gpuprofile_operator.actions import Event, WriteReport
 from gpuprofile_operator.planning.conditions import condition
@@ -58,14 +58,14 @@ def _phase(draft: Draft) -> tuple[Phase, Cause]:
         waiting_for = draft.obstacle or (run.setback if run else None)
         return ("Waiting", waiting_for) if waiting_for else ("Pending", _QUEUED)
     if run.attempt and run.attempt.peer:
-        return "Running", Problem("MeasuringNetwork", f"Measuring the network to {run.attempt.peer.node_name}.").cause
+        return "Running", Cause.of("MeasuringNetwork", f"Measuring the network to {run.attempt.peer.node_name}.")
     if run.attempt:
-        return "Running", Problem("MeasuringCompute", f"Pod {run.attempt.pod} is measuring the node.").cause
+        return "Running", Cause.of("MeasuringCompute", f"Pod {run.attempt.pod} is measuring the node.")
     if run.failure:
         return "Failed", run.failure
     if draft.status.result and (skipped := draft.status.result.skipped):
         absent = ", ".join(dict.fromkeys(f"{entry.measurement} ({entry.reason})" for entry in skipped))
-        return "Succeeded", Problem("PartlyMeasured", f"Not measured: {absent}. See result.skipped.").cause
+        return "Succeeded", Cause.of("PartlyMeasured", f"Not measured: {absent}. See result.skipped.")
     return "Succeeded", Cause(reason="Measured", message="Every measurement gave its figures.")
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from gpuprofile_api.handover import Step
 from gpuprofile_api.keys import node_key
-from gpuprofile_api.problems import Cause, Problem
+from gpuprofile_api.problems import Cause
 from gpuprofile_api.spec import MAX_DEVICES
 from gpuprofile_operator import pods
 from gpuprofile_operator.planning.context import Context
@@ -31,11 +31,11 @@ def _matches(profile: Profile, node: Node) -> bool:
 
 def why_none_selected(profile: Profile, nodes: Iterable[Node]) -> Cause:
     if any(_matches(profile, node) for node in nodes):
-        return Problem(
+        return Cause.of(
             "NoGPUNodes",
             f"No matching node offers {profile.spec.device.resource_name}. Check the device plugin and "
             "device.resourceName, or set device.type to cpu to measure CPUs.",
-        ).cause
+        )
     return Cause(
         reason="NoNodesMatch",
         message="nodes.selector matches no node. Compare it with `kubectl get nodes --show-labels`.",
@@ -60,11 +60,11 @@ def room_for(context: Context, node: Node, step: Step) -> int | Cause:
     requests, _ = pods.resources(context.config.agent, spec, step, gpus)
     for resource, amount in (requests | {"pods": UNIT}).items():
         if amount > free(resource):
-            return Problem(
+            return Cause.of(
                 "NodeBusy",
                 f"The agent requests {render(amount)} of {resource}, which is more than the node has free. "
                 "It waits for room; the chart's agent.resources sets its requests.",
-            ).cause
+            )
     return gpus
 
 
@@ -74,11 +74,11 @@ def _closed(profile: Profile, node: Node) -> Cause | None:
     for taint in node.taints:
         if taint.effect != "PreferNoSchedule" and not any(t.tolerates(*taint) for t in pods.tolerations(profile.spec)):
             reason = "Cordoned" if taint == CORDON else "Tainted"
-            return Problem(
+            return Cause.of(
                 reason,
                 f"The node has the taint {taint.key}:{taint.effect}. To measure it as it is, add that to "
                 "nodes.tolerations; to leave it out, narrow nodes.selector.",
-            ).cause
+            )
     return None
 
 
@@ -92,11 +92,11 @@ def _gpus_wanted(profile: Profile, node: Node, free: int) -> int | Cause:
     else:
         wanted = max(1, min(offered if device.count == "all" else free, MAX_DEVICES))
     if wanted > offered:
-        return Problem(
+        return Cause.of(
             "NotEnoughGPUs",
             f"The node offers {offered} of {device.resource_name}, and the profile needs {wanted}. "
             "Check the device plugin, or lower device.count.",
-        ).cause
+        )
     if wanted > free:
         return Cause(reason="NodeBusy", message="Other pods hold the node's GPUs. It is measured once they are free.")
     return wanted

@@ -1,7 +1,7 @@
 """Fetching a Hub config once, and when to try again."""
 
 from gpuprofile_api.base import digest
-from gpuprofile_api.problems import Cause, Problem, is_fault
+from gpuprofile_api.problems import Cause, is_fault
 from gpuprofile_api.status import FetchFailure, PinnedModel
 from gpuprofile_operator.planning.context import Context
 from gpuprofile_operator.state import Profile
@@ -45,7 +45,7 @@ def why_no_model(context: Context) -> Cause:
     if not failure:
         return Cause(reason="FetchingConfig", message="The model's config is being fetched from the Hub.")
     then = "It is tried again." if _will_retry(failure) else "Then edit the profile or set its rerun annotation."
-    return Problem(failure.reason, f"{failure.message} {then}").cause
+    return Cause.of(failure.reason, f"{failure.message} {then}")
 
 
 def _will_retry(failure: FetchFailure) -> bool:

@@ -35,12 +35,14 @@ def plan(fleet: Fleet, config: OperatorConfig, now: datetime) -> list[Action]:
     occupancy = Occupancy(fleet)
     actions: list[Action] = list(_sweep_pods(fleet, occupancy, now))
     kept: set[str] = set()
+    results: list[Published] = []
     for _, profile in sorted(fleet.profiles.items()):
         members = members_of(fleet, profile)
         kept.update(report.name for _, report in members if report)
+        results += _published_of(profile, members, now)
         actions += _plan_profile(Context(fleet, profile, config, now), members, occupancy)
     actions += (DeleteReport(report) for name, report in fleet.reports.items() if name not in kept)
-    return [*actions, *node_writes(fleet.nodes.values(), published(fleet, now))]
+    return [*actions, *node_writes(fleet.nodes.values(), results)]
 
 
 def report_name(profile: str, node: str) -> str:
@@ -67,12 +69,13 @@ def members_of(fleet: Fleet, profile: Profile) -> profiles.Members:
 
 def published(fleet: Fleet, now: datetime) -> list[Published]:
     """Every stored result that may be published."""
-    return [
-        Published(profile, node, result)
-        for profile in fleet.profiles.values()
-        for node, report in members_of(fleet, profile)
-        if report and (result := valid_result(profile, node, report.status, now))
-    ]
+    return [entry for p in fleet.profiles.values() for entry in _published_of(p, members_of(fleet, p), now)]
+
+
+def _published_of(profile: Profile, members: profiles.Members, now: datetime) -> Iterator[Published]:
+    for node, report in members:
+        if report and (result := valid_result(profile, node, report.status, now)):
+            yield Published(profile, node, result)
 
 
 def _plan_profile(context: Context, members: profiles.Members, occupancy: Occupancy) -> Iterator[Action]:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from gpuprofile_api.problems import Cause, Problem, is_fault
+from gpuprofile_api.problems import Cause, is_fault
 from gpuprofile_api.result import Result
 from gpuprofile_api.status import MAX_LISTED_NODES, ListedNode, NodeCounts, Phase, ProfileStatus, ReportStatus
 from gpuprofile_operator.actions import Event, WriteProfile
@@ -95,12 +95,10 @@ def _why_ready(context: Context, members: Members, behind: dict[str, ReportStatu
     failing = {name: cause for name, status in behind.items() if (cause := _failure(status))}
     if failing:
         name, cause = min(failing.items())
-        return Problem(
-            cause.reason, f"Failing on {len(failing)} of {len(members)} nodes. {name}: {cause.message}"
-        ).cause
+        return Cause.of(cause.reason, f"Failing on {len(failing)} of {len(members)} nodes. {name}: {cause.message}")
     if all(status.phase == "Waiting" for status in behind.values()):
         name, status = min(behind.items())
-        return Problem("NodesWaiting", f"{len(behind)} of {len(members)} nodes wait. {name}: {status.message}").cause
+        return Cause.of("NodesWaiting", f"{len(behind)} of {len(members)} nodes wait. {name}: {status.message}")
     return _MEASURING
 
 

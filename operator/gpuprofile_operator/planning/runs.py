@@ -7,7 +7,7 @@ from pydantic import ValidationError
 from gpuprofile_api.base import digest
 from gpuprofile_api.handover import Step, invalid_result
 from gpuprofile_api.links import with_network
-from gpuprofile_api.problems import Cause, Problem, Reason, explain, is_fault
+from gpuprofile_api.problems import Cause, Reason, explain, is_fault
 from gpuprofile_api.result import MAX_SKIPPED, Network, Result, Skipped
 from gpuprofile_api.spec import MAX_DEVICES
 from gpuprofile_api.status import (
@@ -89,7 +89,7 @@ def _store(context: Context, node: Node, status: ReportStatus, attempt: Attempt,
         devices = [device.replace(measured_at=within_attempt(device.measured_at)) for device in result.devices]
         earlier = _result_of_this_basis(status)
         if fault := next((entry for entry in result.skipped if is_fault(entry.reason)), None):
-            cause = Problem(fault.reason, f"{fault.measurement} on {fault.device}: {fault.message}").cause
+            cause = Cause.of(fault.reason, f"{fault.measurement} on {fault.device}: {fault.message}")
             status = status.replace(last_failure=Failure(step=run.step, time=context.now, **dict(cause)))
         result = _with_busy_gpus(context, node, attempt, result.replace(devices=devices), earlier)
         result = result.replace(skipped=result.skipped[: MAX_SKIPPED - 2])  # room for two of ours
@@ -133,11 +133,9 @@ def end_network(context: Context, status: ReportStatus, outcome: Result | Cause)
         network = outcome.network
         computed_now = context.profile.spec.measurements.needs_compute and not run.failure
         seconds = (outcome.duration_seconds or 0) + (result.duration_seconds or 0 if computed_now else 0)
-        known = {
-            "duration_seconds": min(seconds, 1e9) or None,
-            "environment": result.environment or outcome.environment,
-        }
-        result = Result(**dict(result) | known)
+        result = result.replace_checked(
+            duration_seconds=min(seconds, 1e9) or None, environment=result.environment or outcome.environment
+        )
     result = with_network(result.replace(skipped=skipped), network, context.profile.spec.pipeline)
     return _finish(context, status.replace(result=result, result_node_uid=run.basis.node_uid))
 

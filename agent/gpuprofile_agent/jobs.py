@@ -13,6 +13,9 @@ from gpuprofile_api.problems import Cause
 from gpuprofile_api.result import Backend, Interconnect, Internet, Result
 from gpuprofile_api.spec import Dtype, MeasurementSpec
 
+OPENING, BUILDING_BLOCKS, WARM_UP = "device", "block", "warmUp"
+"""What a stage that measures nothing gives as its `measurement`."""
+
 
 class FindGpus(Document):
     job: Literal["find"] = "find"
@@ -33,9 +36,11 @@ class MeasureDevice(Document):
     backend: Backend
     index: int
     so_far: Result
-    """What an earlier worker on this device had measured when it crashed."""
+    """What earlier workers on this device had measured when they failed."""
     done: int = 0
-    """How many stages that worker had begun."""
+    """How many stages they had begun."""
+    without_blocks: bool = False
+    """Whether one of them failed to build the blocks, which leaves only the ceilings."""
 
 
 class Seat(Document):
@@ -56,7 +61,9 @@ class MeasureGroup(Document):
     spec: MeasurementSpec
     seat: Seat
     so_far: Result
-    """The group with no figures, and the environment that its devices chose."""
+    """The group with what earlier workers had measured, and the environment that its devices chose."""
+    done: int = 0
+    """How many stages those workers had begun."""
 
 
 class MeasureInterconnect(Document):

@@ -13,16 +13,18 @@ from gpuprofile_agent.jobs import (
     MeasureNetwork,
     Note,
     Progress,
-    Stage,
 )
+from gpuprofile_agent.resuming import ResumableRun
 from gpuprofile_agent.serving.jobs import Serve, ServingNote
 from gpuprofile_agent.supervisor import HANG_SECONDS, supervise
 from gpuprofile_agent.teams import with_groups, with_interconnect
 from gpuprofile_api.configs import ModelConfig
 from gpuprofile_api.inspection import Inspection
-from gpuprofile_api.problems import Cause, Concern, Problem, Reason, is_fault, missing_extra
+from gpuprofile_api.problems import Concern, Problem, Reason, is_fault, missing_extra
 from gpuprofile_api.result import Backend, Caveat, Device, Internet, Result
+from gpuprofile_api.shares import without_impossible_shares
 from gpuprofile_api.spec import MAX_DEVICES, Dtype, MeasurementSpec
+from gpuprofile_api.unsteady import with_noise_warnings
 
 INTERNET_SECONDS = 90.0
 
@@ -66,35 +68,35 @@ def measure_devices(
     """Measure all devices at once, a process each, and then together. Raises when none gave a figure."""
     start = time.monotonic()
     empty = Result(settings_hash=spec.settings_hash(model.name, model.text))
-    jobs = [
-        MeasureDevice(model=model, spec=spec, backend=backend, index=index, so_far=empty) for backend, index in devices
-    ]
-    stages = [Stage(measurement="device", title="starting")] * len(jobs)
+    runs = {
+        place: ResumableRun(spec, empty, name=f"{backend}:{index}") for place, (backend, index) in enumerate(devices)
+    }
 
-    def listen(index: int, note: Note) -> Job | None:
-        job = jobs[index] = jobs[index].replace(so_far=note.result or jobs[index].so_far)
+    def job_for(place: int) -> MeasureDevice:
+        (backend, index), run = devices[place], runs[place]
+        so_far = {"so_far": run.result, "done": run.done, "without_blocks": run.without_blocks}
+        return MeasureDevice(model=model, spec=spec, backend=backend, index=index, **so_far)
+
+    def listen(position: int, note: Note) -> None:
+        run = runs[pending[position]]
+        run.hear(note)
         if note.stage:
-            stages[index] = note.stage
-            progress(_label(job), note.stage)
-        if not note.failure:
-            return None
-        stage = stages[index]
-        # A new worker carries on after a crash. After a hang it would only hang again, and hold up the others.
-        spoilt = note.failure.reason in (Reason.WORKER_CRASHED, Reason.CAPTURE_FAILED)
-        carry_on = spoilt and job.done < stage.number < stage.of
-        jobs[index] = _after_failure(job, stage, note.failure, carry_on)
-        return jobs[index] if carry_on else None
+            progress(run.name, note.stage)
 
-    for job, stage in zip(jobs, stages, strict=True):
-        progress(_label(job), stage)
     _require_agent_extra()
-    supervise(list(jobs), listen, hang_seconds)
-    result = _merge([job.so_far for job in jobs])
-    placed = [(job.index, device) for job in jobs for device in job.so_far.devices]
+    pending = list(runs)
+    while pending:  # New workers start once the others have ended, so that no sound device waits for them and cools.
+        for place in pending:
+            progress(runs[place].name, runs[place].stage)
+        supervise([job_for(place) for place in pending], listen, hang_seconds)
+        pending = [place for place in pending if runs[place].needs_new_workers()]
+    result = _merge([run.result for run in runs.values()])
+    placed = [(devices[place][1], device) for place, run in runs.items() for device in run.result.devices]
     if spec.measurements.ceilings.enabled:
         result = with_interconnect(result, placed, progress, hang_seconds)
     if spec.tensor_parallel > 1 and spec.measurements.block.enabled:
         result = with_groups(result, placed, model, spec, progress, hang_seconds)
+    result = with_noise_warnings(without_impossible_shares(result))
     return result.replace_checked(duration_seconds=time.monotonic() - start)
 
 
@@ -141,17 +143,6 @@ def serve(job: Serve, hear: Callable[[ServingNote], None], hang_seconds: float) 
     supervise([job], listen, hang_seconds)
 
 
-def _label(job: MeasureDevice) -> str:
-    return f"{job.backend}:{job.index}"
-
-
-def _after_failure(job: MeasureDevice, stage: Stage, cause: Cause, carry_on: bool) -> MeasureDevice:
-    device = job.so_far.devices[0].uuid if job.so_far.devices else _label(job)
-    if not carry_on and 0 < stage.number < stage.of:
-        cause = cause.replace(message=f"{cause.message} The device's later measurements were not taken.")
-    return job.replace(so_far=job.so_far.with_skipped(stage.measurement, cause, device), done=stage.number)
-
-
 def _merge(parts: list[Result]) -> Result:
     skipped = [entry for part in parts for entry in part.skipped]
     measured = [part for part in parts if part.has_device_figures]
@@ -164,14 +155,21 @@ def _merge(parts: list[Result]) -> Result:
             "dtype auto means bfloat16 on some of these devices and float16 on others. Set dtype to float16.",
         )
     devices = [device for part in parts for device in part.devices]
-    return measured[0].replace(devices=devices, skipped=skipped, warnings=list(_shared_gpus(devices)))
+    with_blocks = (part for part in measured if part.devices[0].block or part.devices[0].training)
+    warnings = [warning for device in devices for warning in _warnings(device)]
+    return next(with_blocks, measured[0]).replace(devices=devices, skipped=skipped, warnings=warnings)
 
 
-def _shared_gpus(devices: list[Device]) -> Iterator[Caveat]:
-    for device in devices:
-        if device.inventory and device.inventory.in_use:
-            message = "Another process was using this GPU, so its figures may be too low. Measure it when it is idle."
-            yield Caveat(reason=Concern.SHARED_GPU, message=message, device=device.uuid)
+def _warnings(device: Device) -> Iterator[Caveat]:
+    if device.inventory and device.inventory.in_use:
+        message = "Another process was using this GPU, so its figures may be too low. Measure it when it is idle."
+        yield Caveat(reason=Concern.SHARED_GPU, message=message, device=device.uuid)
+    if device.ceilings and device.ceilings.host_buffer_is_local is False:
+        message = (
+            "The agent may use no CPU on this GPU's NUMA node, so its host copies crossed between nodes and may read "
+            "low. Give it CPUs there, or in a cluster do not pin the agent's CPUs."
+        )
+        yield Caveat(reason=Concern.REMOTE_HOST_BUFFER, message=message, device=device.uuid)
 
 
 def _ask(job: Job, hang_seconds: float = HANG_SECONDS) -> Note:

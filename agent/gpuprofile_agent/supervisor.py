@@ -30,8 +30,8 @@ WORKER_ENVIRONMENT = {
     "PYTHONIOENCODING": "utf-8",
 }
 
-Listener = Callable[[int, Note], Job | None]
-"""Hears each note, with its job's index. To a job's last note it may answer with a job to take its place."""
+Listener = Callable[[int, Note], object]
+"""Hears each note, with its job's index."""
 
 
 @dataclass
@@ -129,8 +129,7 @@ class _Crew:
 
     def _end(self, worker: _Worker, note: Note) -> None:
         self._kill([worker])
-        if successor := self._listener(worker.index, note):
-            self.start(worker.index, successor)
+        self._listener(worker.index, note)
 
     def _kill(self, workers: list[_Worker]) -> None:
         for worker in workers:

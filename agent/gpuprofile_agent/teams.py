@@ -4,12 +4,22 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from gpuprofile_agent.jobs import Job, MeasureGroup, MeasureInterconnect, Note, Progress, Seat, Stage
+from gpuprofile_agent.jobs import (
+    BUILDING_BLOCKS,
+    OPENING,
+    MeasureGroup,
+    MeasureInterconnect,
+    Note,
+    Progress,
+    Seat,
+    Stage,
+)
+from gpuprofile_agent.resuming import ResumableRun
 from gpuprofile_agent.supervisor import supervise
 from gpuprofile_api.base import utc_now
 from gpuprofile_api.configs import ModelConfig
 from gpuprofile_api.problems import Cause, Concern, Reason
-from gpuprofile_api.result import Caveat, Device, Group, Peak, Result, Skipped
+from gpuprofile_api.result import Caveat, Device, Group, Peak, Result
 from gpuprofile_api.spec import MeasurementSpec
 
 Placed = tuple[int, Device]
@@ -47,40 +57,39 @@ def with_groups(
     members = list(placed) * size if spec.device.type == "cpu" else list(placed)
     teams = [members[start : start + size] for start in range(0, len(members) - size + 1, size)]
     empty = Result(settings_hash=result.settings_hash, environment=result.environment)
-    parts = [empty.replace(groups=[_group(team)]) for team in teams]
-    stages = [Stage(measurement="device", title="starting")] * len(teams)
-    failures: dict[int, Cause] = {}
+    runs = [ResumableRun(spec, empty.replace(groups=[_group(team)]), name=team[0][1].uuid) for team in teams]
     sums_are_wrong = any(
         (it.measurement, it.reason) == ("interconnect", Reason.WRONG_ARITHMETIC) for it in result.skipped
     )
-    for number, team in enumerate(teams):
-        if sums_are_wrong or not all(_is_sound(device, result) for _, device in team):
+    pending = []
+    for number, (team, run) in enumerate(zip(teams, runs, strict=True)):
+        if sums_are_wrong or not all(
+            _is_sound(device, result) and not _lacks_blocks(device, result) for _, device in team
+        ):
             message = "One of its devices, or the link between them, has already failed."
-            failures[number] = Cause(reason=Reason.MISSING_INPUT, message=message)
+            run.result = run.result.with_skipped(OPENING, Cause(reason=Reason.MISSING_INPUT, message=message), run.name)
+        else:
+            pending.append(number)
 
-    with tempfile.TemporaryDirectory() as folder:
-        jobs = [
-            (number, MeasureGroup(model=model, spec=spec, seat=seat, so_far=parts[number]))
-            for number, team in enumerate(teams)
-            if number not in failures
-            for seat in _seats(team, Path(folder) / str(number))
-        ]
+    def listen(index: int, note: Note) -> None:
+        number, seat = seats[index]
+        if note.failure or seat.rank == 0:
+            if note.stage and not runs[number].failure:
+                progress(_label(teams[number]), note.stage)
+            runs[number].hear(note)
 
-        def listen(index: int, note: Note) -> Job | None:
-            number, job = jobs[index]
-            if note.failure:
-                failures.setdefault(number, note.failure)  # the first, which the others follow from
-            elif job.seat.rank == 0 and number not in failures:
-                parts[number], stages[number] = note.result or parts[number], note.stage or stages[number]
-                if note.stage:
-                    progress(_label(teams[number]), note.stage)
-            return None
+    while pending:
+        with tempfile.TemporaryDirectory() as folder:
+            seats = [(number, seat) for number in pending for seat in _seats(teams[number], Path(folder) / str(number))]
+            jobs = [
+                MeasureGroup(model=model, spec=spec, seat=seat, so_far=runs[number].result, done=runs[number].done)
+                for number, seat in seats
+            ]
+            supervise(jobs, listen, hang_seconds)
+        pending = [number for number in pending if runs[number].needs_new_workers()]
 
-        supervise([job for _, job in jobs], listen, hang_seconds)
-
+    parts = [run.result for run in runs]
     skipped = [entry for part in parts for entry in part.skipped]
-    for number, cause in failures.items():
-        skipped.append(Skipped.because(stages[number].measurement, cause, parts[number].groups[0].devices[0]))
     of_groups = [entry.replace(measurement=f"groups.{entry.measurement}".removesuffix(".device")) for entry in skipped]
     left_over = [device for _, device in members[len(teams) * size :]]
     return result.replace(
@@ -118,6 +127,10 @@ def _is_sound(device: Device, result: Result) -> bool:
     """One that hung would hang again, and hold up the others."""
     hung = any(entry.device == device.uuid and entry.reason == Reason.WORKER_HUNG for entry in result.skipped)
     return device.has_figures and not hung
+
+
+def _lacks_blocks(device: Device, result: Result) -> bool:
+    return any(entry.measurement == BUILDING_BLOCKS for entry in result.skipped_by(device))
 
 
 def _group(team: Sequence[Placed]) -> Group:

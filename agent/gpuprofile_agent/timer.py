@@ -7,13 +7,21 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
+from typing import TypeVar
+
+from gpuprofile_api.noise import noise_of, scatter_of
+from gpuprofile_api.result import Rounds
+from gpuprofile_api.unsteady import MOST_USABLE_NOISE
 
 Step = Callable[[], object]
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
 class Budget:
     rounds: int = 5
+    extra_rounds: int = 10
+    """The most rounds that are added while a figure is too noisy to use."""
     round_seconds: float = 0.25
     warm_up_seconds: float = 0.3
     gap_seconds: float = 0.2
@@ -30,6 +38,16 @@ class Timing:
     """For one step: the median of the rounds."""
     spread: float
     """The rounds' standard deviation over their median."""
+    rounds: Rounds
+
+    @staticmethod
+    def of(rounds: Sequence[float]) -> "Timing":
+        median = statistics.median(rounds)
+        return Timing(median, statistics.stdev(rounds) / median, Rounds(count=len(rounds), scatter=scatter_of(rounds)))
+
+    @property
+    def is_noisy(self) -> bool:
+        return noise_of(self.spread, self.rounds) > MOST_USABLE_NOISE
 
 
 def wall_seconds(work: Step) -> float:
@@ -85,23 +103,56 @@ class Timer:
     def time_mixture(self, steps: Sequence[tuple[float, Step]]) -> Timing:
         """The sum of the times of `steps`, each multiplied by its weight. Every round runs each of them."""
         budget = self.budget
-        repeats = [
-            math.ceil(budget.round_seconds / len(steps) / self.warm_up(step, budget.warm_up_seconds / len(steps)))
-            for _, step in steps
-        ]
-        rounds = []
-        for _ in range(budget.rounds):
+        repeats = [self._steps_per_round(step, 1 / len(steps)) for _, step in steps]
+
+        def one_round() -> float:
             self.sleep(budget.gap_seconds)
             self.barrier()
-            seconds = 0.0
-            for (weight, step), count in zip(steps, repeats, strict=True):
-                if count > 1:  # during the gap clocks fall, and freed memory goes back to the system
-                    self.run(step, math.ceil(count / 4))
-                with self.under_load():
-                    seconds += weight * self.run(step, count) / count
-            rounds.append(seconds)
-        median = statistics.median(rounds)
-        return Timing(median, statistics.stdev(rounds) / median)
+            return sum(weight * self._round(step, n) for (weight, step), n in zip(steps, repeats, strict=True))
+
+        rounds = [one_round() for _ in range(budget.rounds)]
+        while len(rounds) < budget.rounds + budget.extra_rounds and Timing.of(rounds).is_noisy:
+            rounds.append(one_round())
+        return Timing.of(rounds)
+
+    def interleaved(self, step: Step, measure: Callable[["Timer"], T]) -> tuple[T, Timing]:
+        """Call `measure` with a timer that times a round of `step` before each of its own rounds.
+
+        A change in the device's speed then touches both alike. Return what `measure` gave, and the step's timing.
+        """
+        count, rounds = self._steps_per_round(step), []
+
+        def barrier_then_step() -> None:
+            self.barrier()
+            rounds.append(self._round(step, count))
+
+        return measure(replace(self, barrier=barrier_then_step)), Timing.of(rounds)
+
+    def ratio(self, pairs: Sequence[tuple[float, Step, Step]]) -> float:
+        """Return how many times as long the first steps of `pairs` take as the second, each with its pair's weight.
+
+        It is the median over short rounds, in which the two steps of a pair follow each other.
+        """
+        counts = [max(self._steps_per_round(step, 1 / 8 / len(pairs)) for step in steps) for _, *steps in pairs]
+
+        def one_round() -> float:
+            first = second = 0.0
+            for (weight, step, reference), count in zip(pairs, counts, strict=True):
+                first += weight * self.run(step, count) / count
+                second += weight * self.run(reference, count) / count
+            return first / second
+
+        return statistics.median(one_round() for _ in range(4 * self.budget.rounds + 1))
+
+    def _steps_per_round(self, step: Step, share: float = 1) -> int:
+        """Warm `step` up, and return how many of it fill that share of a round."""
+        return math.ceil(share * self.budget.round_seconds / self.warm_up(step, share * self.budget.warm_up_seconds))
+
+    def _round(self, step: Step, count: int) -> float:
+        if count > 1:  # during the gap clocks fall, and freed memory goes back to the system
+            self.run(step, math.ceil(count / 4))
+        with self.under_load():
+            return self.run(step, count) / count
 
     def glance(self, step: Step) -> float:
         """Seconds for one step, roughly: enough to choose between steps."""

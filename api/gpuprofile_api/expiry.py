@@ -6,6 +6,7 @@ from datetime import datetime
 from gpuprofile_api.problems import OF_SERVING
 from gpuprofile_api.result import Device, Group, Interconnect, Internet, Network, Result
 from gpuprofile_api.serving_result import Serving
+from gpuprofile_api.shares import without_impossible_shares
 from gpuprofile_api.spec import ProfileSpec
 
 PERIODS_UNTIL_EXPIRY = 3
@@ -33,7 +34,7 @@ def measuring_times(result: Result) -> list[datetime]:
 
 
 def unexpired(result: Result, spec: ProfileSpec, now: datetime) -> Result | None:
-    """`result` without its expired parts, if any figure is left."""
+    """Return what may be published of a stored result: no expired part and no impossible share. None if nothing."""
 
     def is_fresh(part: Device | Group | Interconnect | Network | Internet | Serving) -> bool:
         return not has_expired(part.measured_at, spec, now)
@@ -53,4 +54,5 @@ def unexpired(result: Result, spec: ProfileSpec, now: datetime) -> Result | None
             result = result.replace(**{name: None}, pipeline=None)
     if not all(map(is_fresh, result.serving)):
         result = result.replace(serving=[], warnings=[it for it in result.warnings if it.reason not in OF_SERVING])
-    return result if result.devices or result.serving or result.network or result.internet else None
+    has_figures = result.devices or result.serving or result.network or result.internet
+    return without_impossible_shares(result) if has_figures else None

@@ -1,8 +1,9 @@
-"""Figures that follow from a result's network or internet figure."""
+"""What follows from a result's measured figures: its links' tokens/s, the pipeline figure, and noise warnings."""
 
 from gpuprofile_api.problems import Reason
 from gpuprofile_api.result import Internet, Network, Pipeline, Result, Skipped
 from gpuprofile_api.spec import MeasurementSpec
+from gpuprofile_api.unsteady import with_noise_warnings
 
 BITS_PER_ACTIVATION = 16
 
@@ -22,7 +23,7 @@ def with_derived_figures(result: Result, spec: MeasurementSpec) -> Result:
     if any(links.values()) and not pipeline:
         message = "It needs its link's figure, a prefill figure from every device or group, and room there for a block."
         skipped.append(Skipped(measurement="pipeline", reason=Reason.MISSING_INPUT, message=message))
-    return result.replace(**links, pipeline=pipeline, skipped=skipped)
+    return with_noise_warnings(result.replace(**links, pipeline=pipeline, skipped=skipped))
 
 
 def _pipeline(result: Result, layers: int, network_rate: float, spec: MeasurementSpec) -> Pipeline | None:

@@ -1,18 +1,58 @@
 """How far under its like a sound device may be, by noise alone."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from statistics import median
+
+from gpuprofile_api.base import six_digits
+from gpuprofile_api.result import Ceilings, Rounds
 
 FEWEST_PEERS = 3
 
 _FLEET_DEVIATIONS, _OWN_SPREADS = 3, 2
 _MAD_TO_DEVIATION = 1.4826
+_USUAL_ROUNDS = 5
 
 
 def robust_deviation(values: Sequence[float], middle: float) -> float:
     """Of the logarithms."""
     return _MAD_TO_DEVIATION * median(abs(math.log(value / middle)) for value in values)
+
+
+def scatter_of(seconds: Sequence[float]) -> float:
+    """Estimate the relative standard deviation of rounds, in a way that a stalled round does not move."""
+    # The median deviation of a few values is too low, by about this factor (Croux and Rousseeuw, 1992).
+    return robust_deviation(seconds, median(seconds)) * len(seconds) / (len(seconds) - 0.8)
+
+
+def noise_of(spread: float | None, rounds: Rounds | None) -> float:
+    """Return how noisy a figure is, as the scatter that five rounds with an equally uncertain median would have.
+
+    A figure from an earlier release has no rounds, and only its spread is known.
+    """
+    return six_digits(rounds.scatter * math.sqrt(_USUAL_ROUNDS / rounds.count)) if rounds else spread or 0
+
+
+def ceiling_figures(ceilings: Ceilings) -> Iterator[tuple[str, float, float]]:
+    """Yield the name, the value and the noise of each ceiling that was measured."""
+    for name, value, spread, rounds in (
+        ("matmulFlops", ceilings.matmul_flops, ceilings.matmul_spread, ceilings.matmul_rounds),
+        ("memoryBytesPerSecond", ceilings.memory_bytes_per_second, ceilings.memory_spread, ceilings.memory_rounds),
+        (
+            "hostToDeviceBytesPerSecond",
+            ceilings.host_to_device_bytes_per_second,
+            ceilings.host_to_device_spread,
+            ceilings.host_to_device_rounds,
+        ),
+        (
+            "deviceToHostBytesPerSecond",
+            ceilings.device_to_host_bytes_per_second,
+            ceilings.device_to_host_spread,
+            ceilings.device_to_host_rounds,
+        ),
+    ):
+        if value:
+            yield name, value, noise_of(spread, rounds)
 
 
 def allowed_shortfall(least: float, spread: float, deviation: float) -> float:

@@ -27,6 +27,8 @@ class Reason(StrEnum):
     NO_GPU = "NoGPU"
     UNSUPPORTED_DEVICE = "UnsupportedDevice"
     UNSUPPORTED_DTYPE = "UnsupportedDtype"
+    DEVICE_BUSY = "DeviceBusy"
+    QUANTIZED_KERNEL_FAILED = "QuantizedKernelFailed"
     BLOCK_TOO_LARGE = "BlockTooLarge"
     INSUFFICIENT_MEMORY = "InsufficientMemory"
     TOO_SLOW = "TooSlow"
@@ -36,11 +38,13 @@ class Reason(StrEnum):
     CAPTURE_FAILED = "CaptureFailed"
     NO_PEER = "NoPeer"
     NO_PEAK = "NoPeak"
+    ABOVE_CEILING = "AboveCeiling"
     NVML_UNAVAILABLE = "NvmlUnavailable"
     SPEEDTEST_UNAVAILABLE = "SpeedtestUnavailable"
 
     NON_FINITE_OUTPUT = "NonFiniteOutput"
     WRONG_ARITHMETIC = "WrongArithmetic"
+    IMPOSSIBLE_RATE = "ImpossibleRate"
     MEASUREMENT_FAILED = "MeasurementFailed"
     WORKER_CRASHED = "WorkerCrashed"
     WORKER_HUNG = "WorkerHung"
@@ -64,6 +68,8 @@ class Concern(StrEnum):
     """The reason code of a warning."""
 
     SHARED_GPU = "SharedGPU"
+    NOISY_FIGURE = "NoisyFigure"
+    REMOTE_HOST_BUFFER = "RemoteHostBuffer"
     TENSOR_PARALLEL_ON_CPU = "TensorParallelOnCPU"
     MIXED_COMPUTE_CAPABILITY = "MixedComputeCapability"
     UNEQUAL_MEMORY = "UnequalMemory"
@@ -110,6 +116,8 @@ DOES_NOT_SUIT = frozenset(
         Reason.NO_GPU,
         Reason.UNSUPPORTED_DEVICE,
         Reason.UNSUPPORTED_DTYPE,
+        Reason.DEVICE_BUSY,
+        Reason.QUANTIZED_KERNEL_FAILED,
         Reason.BLOCK_TOO_LARGE,
         Reason.INSUFFICIENT_MEMORY,
         Reason.TOO_SLOW,
@@ -119,6 +127,7 @@ DOES_NOT_SUIT = frozenset(
         Reason.CAPTURE_FAILED,
         Reason.NO_PEER,
         Reason.NO_PEAK,
+        Reason.ABOVE_CEILING,
         Reason.NVML_UNAVAILABLE,
         Reason.SPEEDTEST_UNAVAILABLE,
     }

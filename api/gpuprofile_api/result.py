@@ -13,6 +13,8 @@ from gpuprofile_api.spec import MAX_BATCH_SIZES, MAX_DEVICES, Dtype, Quantizatio
 from gpuprofile_api.telemetry import Inventory, Telemetry
 
 SCHEMA_VERSION = 1
+METHOD = 2
+"""Raise it when a change in the way of measuring moves figures, and say what changed in docs/measurements.md."""
 MAX_SKIPPED = 1024
 MAX_WARNINGS = 256
 
@@ -26,6 +28,8 @@ class Environment(Document):
 
     agent_version: Name
     """Of gpuprofile."""
+    method: PositiveCount | None = None
+    """Rises when a way of measuring changes. Absent means 1. Figures are compared only within one method."""
     torch_version: Name
     """Of torch."""
     transformers_version: Name | None = None
@@ -52,7 +56,7 @@ class Environment(Document):
     @property
     def software(self) -> "Environment":
         """What like figures share. Our own version changes no speed, and lost cores are a fault to find."""
-        return self.replace(agent_version="", cpu_threads=None)
+        return self.replace(agent_version="", cpu_threads=None, method=None if self.method == 1 else self.method)
 
 
 class Model(Document):
@@ -83,11 +87,21 @@ class Peak(Document):
     """measured is this device's own matmul rate, which gives a higher MFU than a datasheet would."""
 
 
+class Rounds(Document):
+    """The timed rounds that a figure is the median of."""
+
+    count: PositiveCount
+    """How many there were."""
+    scatter: Spread
+    """Their relative standard deviation, estimated from the median deviation, so that a stall does not raise it."""
+
+
 class Rate(Document):
     tokens_per_second: Figure
     """Through one block, averaged over the model's kinds of block. The median of the rounds."""
     spread: Spread
     """The rounds' standard deviation over their median."""
+    rounds: Rounds | None = None
 
 
 class Timed(Document):
@@ -187,18 +201,26 @@ class Ceilings(Document):
     """Of the fastest of several large products in the run's dtype. The product was checked."""
     matmul_spread: Spread | None = None
     """Of its rounds."""
+    matmul_rounds: Rounds | None = None
+    matmul_sm_clock_hertz: Figure | None = None
+    """The GPU's median compute clock during those rounds."""
     memory_bytes_per_second: Figure | None = None
     """The faster of reading a large buffer and of copying one, where both sides count."""
     memory_spread: Spread | None = None
     """Of its rounds."""
+    memory_rounds: Rounds | None = None
     host_to_device_bytes_per_second: Figure | None = None
     """From pinned memory, while the node's other devices wait."""
     host_to_device_spread: Spread | None = None
     """Of its rounds."""
+    host_to_device_rounds: Rounds | None = None
     device_to_host_bytes_per_second: Figure | None = None
     """The same, the other way."""
     device_to_host_spread: Spread | None = None
     """Of its rounds."""
+    device_to_host_rounds: Rounds | None = None
+    host_buffer_is_local: bool | None = None
+    """Whether the pinned memory was taken from the GPU's NUMA node. Absent where the host does not name that node."""
 
 
 class Device(Document):
@@ -264,6 +286,7 @@ class Interconnect(Document):
     """Payload over time, times 2(n - 1)/n, as nccl-tests reports it."""
     spread: Spread
     """The rounds' standard deviation over their median."""
+    rounds: Rounds | None = None
 
 
 class Network(Document):
@@ -281,10 +304,12 @@ class Network(Document):
     """From this node to the peer."""
     send_spread: Spread
     """The rounds' standard deviation over their median."""
+    send_rounds: Rounds | None = None
     receive_bytes_per_second: Figure
     """From the peer to this node."""
     receive_spread: Spread
     """The rounds' standard deviation over their median."""
+    receive_rounds: Rounds | None = None
     round_trip_seconds: Figure
     """Of a small tensor there and back through torch.distributed, which is longer than a ping."""
     tokens_per_second: Figure | None = None

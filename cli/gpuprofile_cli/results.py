@@ -79,7 +79,8 @@ def _figures(unit: Device | Group) -> Iterator[str | Table]:
         verdict = f"fit this {here}" if estimate.fits else f"do NOT fit: they need {estimate.min_devices} such devices"
         yield "Model tokens/s are estimates for plain transformers, not for vLLM or another serving engine."
         yield f"{size} {verdict}."
-    if unit.peak and table.rows:
+    rates = (unit.block and unit.block.prefill, isinstance(unit, Device) and unit.training)
+    if unit.peak and any(getattr(rate, "mfu", None) for rate in rates):
         peak = f"{format_scaled(unit.peak.flops, 'FLOP/s')}{f' in {unit.peak.dtype}' if unit.peak.dtype else ''}"
         yield f"MFU is against {peak}: {_PEAK_WORDS[unit.peak.source]}."
     decodes = unit.block.decode if unit.block else []
@@ -122,9 +123,11 @@ def _rates(unit: Device | Group) -> Table:
 
 def _hardware(device: Device) -> Iterator[str]:
     if ceilings := device.ceilings:
+        clock = ceilings.matmul_sm_clock_hertz
+        at_clock = f" at {format_scaled(clock, 'Hz')}" if clock else ""
         yield from _sentence(
             "Ceilings",
-            ceilings.matmul_flops and f"matmul {format_scaled(ceilings.matmul_flops, 'FLOP/s')}",
+            ceilings.matmul_flops and f"matmul {format_scaled(ceilings.matmul_flops, 'FLOP/s')}{at_clock}",
             ceilings.memory_bytes_per_second and f"memory {_rate(ceilings.memory_bytes_per_second)}",
             ceilings.host_to_device_bytes_per_second and f"from host {_rate(ceilings.host_to_device_bytes_per_second)}",
             ceilings.device_to_host_bytes_per_second and f"to host {_rate(ceilings.device_to_host_bytes_per_second)}",

@@ -24,6 +24,7 @@ A_CARD = {
     "max_pcie_generation": 5,
     "max_pcie_width": 16,
     "ecc": 1,
+    "compute_mode": 0,
     "processes": 0,
     "total_bytes": 80 * 2**30,
     "used_bytes": 2**20,

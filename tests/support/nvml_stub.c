@@ -100,6 +100,7 @@ int nvmlDeviceGetComputeRunningProcesses_v2(card c, unsigned *count, process *ou
 int nvmlDeviceGetComputeRunningProcesses_v3(card c, unsigned *count, process *out) { return processes(c, count, out); }
 int nvmlDeviceGetCurrentClocksEventReasons(card c, u64 *out) { return wide(c, "reasons", out); }
 int nvmlDeviceGetCurrentClocksThrottleReasons(card c, u64 *out) { return wide(c, "reasons", out); }
+int nvmlDeviceGetComputeMode(card c, unsigned *out) { return narrow(c, "compute_mode", out); }
 int nvmlDeviceGetTemperature(card c, unsigned sensor, unsigned *out) { return narrow(c, "celsius", out); }
 int nvmlDeviceGetTemperatureV(card c, temperature_v1 *out) { return narrow(c, "celsius", (unsigned *)&out->degrees); }
 

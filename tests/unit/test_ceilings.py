@@ -83,11 +83,10 @@ def test_the_fastest_shape_is_the_one_that_is_timed(monkeypatch):
 
 
 @pytest.mark.parametrize(("multiprocessors", "rows"), [(132, 4224), (108, 6912), (40, 5120), (58, 7424), (142, 4480)])
-def test_a_gpu_also_tries_a_shape_that_fills_its_multiprocessors(monkeypatch, multiprocessors, rows):
-    monkeypatch.setattr(matmul, "_fitting", lambda *_: [(8192,) * 3])
+def test_a_gpu_also_tries_a_shape_that_fills_its_multiprocessors(multiprocessors, rows):
     bench = a_bench(a_model())
     bench.hardware.multiprocessors = multiprocessors
-    assert (rows, 8192, 8192) in matmul._candidates(bench, torch.bfloat16)
+    assert (rows, 8192, 8192) in matmul._candidates(bench, [(8192,) * 3])
 
 
 def test_a_copy_counts_both_sides_of_a_buffer_far_larger_than_the_cache():

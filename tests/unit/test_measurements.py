@@ -6,19 +6,18 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from gpuprofile_agent import measuring, stages
+from gpuprofile_agent import stages
 from gpuprofile_agent.devices import backends, host
 from gpuprofile_agent.devices.hardware import Hardware
-from gpuprofile_agent.jobs import MeasureDevice
 from gpuprofile_agent.measurements.block import decode_workloads, measure_decode, measure_prefill
 from gpuprofile_agent.measurements.estimate import estimate_memory
 from gpuprofile_agent.measurements.peak import find_peak
 from gpuprofile_agent.measurements.training import measure_training
 from gpuprofile_api import configs
 from gpuprofile_api.problems import Problem
-from gpuprofile_api.result import Block, Peak, Result
-from gpuprofile_api.spec import BlockSettings, MeasurementSpec, ModelSource, TrainingSettings
-from tests.support.benches import FLOPS, Parent, Sized, a_bench, estimated
+from gpuprofile_api.result import Block, Peak
+from gpuprofile_api.spec import BlockSettings, ModelSource, TrainingSettings
+from tests.support.benches import FLOPS, Sized, a_bench, estimated, measure_in_process
 from tests.support.models import ARCHITECTURES, a_model
 
 PEAK = Peak(flops=FLOPS, source="override")
@@ -188,20 +187,16 @@ def test_a_model_that_loops_over_its_blocks_is_refused():
 
 
 def test_one_measurement_failing_costs_no_other(monkeypatch):
-    def broken(*_):
+    def broken(*_, **__):
         raise RuntimeError("a kernel failed")
 
-    monkeypatch.setattr(measuring, "open_device", lambda *_: Sized(400 * 10**6))
     monkeypatch.setattr(stages, "measure_prefill", broken)
-    spec = MeasurementSpec(
-        device={"peakTflops": 1}, measurements={"block": {"batchSizes": [4096, 2]}, "ceilings": {"enabled": False}}
-    )
-    job = MeasureDevice(model=a_model(), spec=spec, backend="cpu", index=0, so_far=Result(settings_hash=""))
-    measuring.measure_device(job, parent := Parent())
+    asked = {"block": {"batchSizes": [4096, 2]}, "ceilings": {"enabled": False}}
+    result = measure_in_process(monkeypatch, Sized(400 * 10**6), device={"peakTflops": 10}, measurements=asked)
 
-    skipped = [(entry.measurement, entry.reason) for entry in parent.result.skipped]
+    skipped = [(entry.measurement, entry.reason) for entry in result.skipped]
     assert skipped == [("block.decode", "InsufficientMemory"), ("block.prefill", "MeasurementFailed")]
-    (device,) = parent.result.devices
+    (device,) = result.devices
     assert [entry.batch_size for entry in (*device.block.decode, *device.estimate.decode)] == [2, 2]
     assert (device.block.prefill, device.estimate.prefill, device.training.sequence_length) == (None, None, 128)
 

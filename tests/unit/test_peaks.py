@@ -122,6 +122,7 @@ def test_a_peak_is_units_times_clock_times_operations_per_clock(name):
     for dtype, flops in card.flops.items():
         clock = megahertz[-1 if dtype in ("float32", "float64") else 0] * 1e6
         assert flops == pytest.approx(units * clock * operations[dtype], rel=0.015), dtype
+        assert card.rated_clock_hertz.get(dtype) == (None if name.startswith("TPU") else clock)
 
 
 @pytest.mark.parametrize("name", UNKNOWN_CLOCKS)
@@ -142,6 +143,8 @@ def test_the_table_has_no_stray_key_and_every_card_has_figures_and_sources():
     assert {key for card in table["card"] for key in card} == {
         "names",
         "compute_units",
+        "rated_mhz",
+        "rated_mhz_float32",
         "note",
         "sources",
         *PEAK_DTYPES,

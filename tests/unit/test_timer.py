@@ -1,10 +1,12 @@
 """The timer, on a device that exists only as a clock."""
 
+import random
 from functools import partial
+from statistics import fmean
 
 import pytest
 
-from gpuprofile_agent.timer import Timer, halvings
+from gpuprofile_agent.timer import Timer, Timing, halvings
 
 
 class QueuedDevice:
@@ -43,6 +45,34 @@ def test_one_disturbed_round_moves_the_spread_and_not_the_figure():
     device = QueuedDevice()
     timing = device.timer().time(lambda: device.step(0.02 if device.log.count("gap") == 2 else 0.01))
     assert (timing.seconds, timing.spread) == pytest.approx((0.01, 0.2**0.5))
+    assert (timing.rounds.count, timing.rounds.scatter) == (5, pytest.approx(0, abs=1e-9))
+
+
+def test_the_scatter_of_five_rounds_estimates_their_true_deviation():
+    draw = random.Random(0).gauss
+    scatters = [Timing.of([draw(1, 0.02) for _ in range(5)]).rounds.scatter for _ in range(3000)]
+    assert fmean(scatters) == pytest.approx(0.02, rel=0.05)
+
+
+@pytest.mark.parametrize(("deviation", "fewest", "most"), [(0.01, 5, 5), (0.1, 6, 14), (0.6, 15, 15)])
+def test_rounds_are_added_while_a_figure_is_too_noisy_to_use(deviation, fewest, most):
+    device = QueuedDevice()
+    timing = device.timer().time(lambda: device.step(0.01 * (1 + deviation * (device.log.count("gap") % 3 - 1))))
+    assert fewest <= timing.rounds.count == device.log.count("gap") <= most
+
+
+def test_two_interleaved_figures_keep_their_ratio_on_a_device_that_slows_down():
+    device = QueuedDevice()
+
+    def step(seconds):
+        device.step(seconds * (1 + 0.02 * device.log.count("gap")))
+
+    timer = device.timer()
+    first, second = timer.interleaved(partial(step, 0.03), lambda timer: timer.time(partial(step, 0.01)))
+    assert (first.seconds, second.seconds) == pytest.approx((0.0106, 0.0318))
+    assert timer.ratio(
+        [(3, partial(step, 0.02), partial(step, 0.01)), (1, *[partial(step, 0.01)] * 2)]
+    ) == pytest.approx(7 / 4)
 
 
 def test_kinds_of_block_are_averaged_by_their_counts():

@@ -48,7 +48,7 @@ def workers(parent=None):
     return sorted(children, key=lambda child: (child.create_time(), child.pid))
 
 
-def test_of_two_workers_one_hangs_and_the_other_is_measured_all_the_same():
+def test_of_two_workers_one_hangs_and_all_else_is_measured_all_the_same():
     hung = []
 
     def progress(device, stage):
@@ -60,7 +60,7 @@ def test_of_two_workers_one_hangs_and_the_other_is_measured_all_the_same():
 
     sound, stopped = result.devices
     assert sound.block.prefill and sound.estimate.decode and sound.training
-    assert (bool(stopped.block.decode), stopped.block.prefill, stopped.training) == (True, None, None)
+    assert (bool(stopped.block.decode), stopped.block.prefill, bool(stopped.training)) == (True, None, True)
     assert [(entry.measurement, entry.reason) for entry in result.skipped] == [("block.prefill", "WorkerHung")]
     assert not hung[0].is_running()
 
@@ -103,7 +103,7 @@ def test_workers_that_want_a_turn_go_one_at_a_time_while_all_others_wait(cold_st
     assert [index for index, _ in heard[3:9]] == [0, 0, 1, 1, 2, 2]
 
 
-def test_a_member_that_dies_costs_its_group_only_what_was_left_and_the_interconnect_nothing():
+def test_a_member_that_dies_costs_its_group_one_measurement_and_the_interconnect_nothing():
     def progress(device, stage):
         if (device, stage.measurement) == ("cpu:0,1", "block.prefill"):
             behind(workers()[1]).kill()
@@ -116,7 +116,7 @@ def test_a_member_that_dies_costs_its_group_only_what_was_left_and_the_interconn
 
     (group,) = result.groups
     assert (result.interconnect.devices, group.devices, group.peak.flops) == (2, ["GPU-0", "GPU-1"], 2 * 989e12)
-    assert (len(group.block.decode), group.block.prefill, group.estimate) == (1, None, None)
+    assert (len(group.block.decode), group.block.prefill, len(group.estimate.decode)) == (1, None, 1)
     assert [(it.measurement, it.device) for it in result.skipped] == [("groups.block.prefill", "GPU-0")]
 
 

@@ -1,6 +1,7 @@
 """The CPU and Apple's GPU, and finding and opening any device."""
 
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from gpuprofile_agent.devices.team import Member, Team
 from gpuprofile_agent.jobs import Seat
 from gpuprofile_agent.timer import Step, wall_seconds
 from gpuprofile_api.problems import Problem, Reason
-from gpuprofile_api.result import Backend, Environment
+from gpuprofile_api.result import Backend, Device, Environment
 from gpuprofile_api.spec import Dtype
 
 
@@ -59,9 +60,10 @@ class Mps(Hardware):
         return min(room, host.available_memory_bytes())
 
 
-def open_device(backend: Backend, index: int) -> Hardware:
+def open_device(backend: Backend, index: int, identified: Callable[[Device], None] = lambda _: None) -> Hardware:
+    """A GPU is passed to `identified` before its context is made, so that a failure there has a name."""
     if backend == "cuda":
-        return Cuda(index)
+        return Cuda(index, identified)
     if backend == "mps":
         return Mps()
     pretend = host.pretend_gpus()

@@ -5,21 +5,22 @@ from typing import Any
 
 import torch
 
+from gpuprofile_agent.devices import attention, numa
 from gpuprofile_agent.devices.hardware import Hardware, T, identify
 from gpuprofile_agent.devices.nvml import Card, open_card
 from gpuprofile_agent.timer import Budget, Step
 from gpuprofile_api.base import one_line
 from gpuprofile_api.problems import Problem, Reason
-from gpuprofile_api.result import Environment
+from gpuprofile_api.result import Device, Environment
 
 
 class Cuda(Hardware):
     # With no gaps: a resting card cools, and then boosts past what it can sustain.
     budget = Budget(round_seconds=0.15, warm_up_seconds=1.0, gap_seconds=0, patience=1)
-    heat_seconds = 3.0
+    heat_seconds = 10.0
     can_capture = True
 
-    def __init__(self, index: int) -> None:
+    def __init__(self, index: int, identified: Callable[[Device], None] = lambda _: None) -> None:
         self.torch_device = torch.device("cuda", index)
         card: Any = torch.cuda.get_device_properties(index)
         self.cache_bytes, self.multiprocessors = card.L2_cache_size, card.multi_processor_count
@@ -34,20 +35,34 @@ class Cuda(Hardware):
             self.identity = self.identity.replace(inventory=self.card.inventory())
         except Problem as problem:
             self.card = problem
-
-        torch.cuda.set_device(index)
+        identified(self.identity)
+        self._local_cpus = numa.usable_cpus_near(card.pci_domain_id, card.pci_bus_id, card.pci_device_id)
+        self.host_buffer_is_local = None if self._local_cpus is None else bool(self._local_cpus)
+        self._create_context(index)
         self.has_native_bfloat16 = torch.cuda.is_bf16_supported(including_emulation=False)
+
+    def _create_context(self, index: int) -> None:
         try:
+            torch.cuda.set_device(index)
             torch.ones(1, device=self.torch_device).item()
         except RuntimeError as error:
-            if "no kernel image" not in str(error):
-                raise
-            raise Problem(
-                Reason.UNSUPPORTED_DEVICE,
-                f"torch {torch.__version__} has no kernels for {card.name} (compute capability "
-                f"{card.major}.{card.minor}). Use the CUDA 12.6 build (TORCH=cu126) for V100, "
-                "and the CUDA 13 build (TORCH=cu130) for Blackwell. The chart's agent.imageByNodeLabel can mix them.",
-            ) from None
+            name = self.identity.name
+            if "no kernel image" in str(error):
+                raise Problem(
+                    Reason.UNSUPPORTED_DEVICE,
+                    f"torch {torch.__version__} has no kernels for {name} (compute capability "
+                    f"{self.identity.compute_capability}). Use the CUDA 12.6 build (TORCH=cu126) for V100, and the "
+                    "CUDA 13 build (TORCH=cu130) for Blackwell. The chart's agent.imageByNodeLabel can mix them.",
+                ) from None
+            # In the default compute mode, the same words mean that the card is broken.
+            is_exclusive = isinstance(self.card, Card) and self.card.admits_one_process_at_most()
+            if "busy or unavailable" in str(error) and is_exclusive:
+                raise Problem(
+                    Reason.DEVICE_BUSY,
+                    f"{name} is held by another process in exclusive mode, or its compute mode is prohibited. "
+                    "See `nvidia-smi -q -d COMPUTE,PIDS`, and measure it when it is free.",
+                ) from None
+            raise
 
     def free_bytes(self) -> int:
         torch.cuda.empty_cache()
@@ -80,7 +95,11 @@ class Cuda(Hardware):
         return graph.replay, outputs
 
     def host_buffer(self, size_bytes: int) -> torch.Tensor:
-        return torch.empty(size_bytes, dtype=torch.uint8, pin_memory=True)
+        with numa.running_on(self._local_cpus):  # pinning takes every page at once
+            return torch.empty(size_bytes, dtype=torch.uint8, pin_memory=True)
+
+    def fuses_attention(self, dtype: torch.dtype, head_size: int) -> bool:
+        return all(attention.has_fused_kernel(self.torch_device, dtype, head_size, masked=m) for m in (False, True))
 
     def complete(self, environment: Environment) -> Environment:
         driver = self.card.driver_version() if isinstance(self.card, Card) else None

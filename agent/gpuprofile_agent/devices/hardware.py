@@ -38,6 +38,8 @@ class Hardware(ABC):
     """NVML's view of it, or why an NVIDIA GPU has none."""
     members = 1
     """How many devices share each step."""
+    host_buffer_is_local: bool | None = None
+    """Whether `host_buffer` takes its memory from the device's NUMA node. None where that node is unknown."""
 
     @abstractmethod
     def free_bytes(self) -> int: ...
@@ -53,6 +55,10 @@ class Hardware(ABC):
     def host_buffer(self, size_bytes: int) -> torch.Tensor:
         """Host memory that the device can copy to and from at full speed."""
         raise Problem(Reason.NOT_APPLICABLE, f"{self.identity.name} has no memory apart from the host's.")
+
+    def fuses_attention(self, dtype: torch.dtype, head_size: int) -> bool:
+        """Return whether torch's attention is sure to run here without holding all of its scores in memory."""
+        return False
 
     def worst(self, value: float) -> float:
         """The largest `value` among the members. They must all take the same turn on it."""

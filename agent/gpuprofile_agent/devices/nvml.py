@@ -54,6 +54,12 @@ class Card:
             used_memory_bytes=used_bytes,
         )
 
+    def admits_one_process_at_most(self) -> bool:
+        """Return whether its compute mode is prohibited or exclusive, in which case a sound card refuses a context."""
+        nvml = self._nvml
+        modes = (nvml.NVML_COMPUTEMODE_PROHIBITED, nvml.NVML_COMPUTEMODE_EXCLUSIVE_PROCESS)
+        return self._ask_board("ComputeMode") in modes
+
     def clock_event_bits(self) -> int | None:
         """Why the clocks are below their highest. Older drivers have the query under its older name."""
         bits = self._ask_board("CurrentClocksEventReasons")

@@ -4,6 +4,7 @@ import re
 import tomllib
 from functools import cache
 from importlib.resources import files
+from typing import Any
 
 from gpuprofile_api.base import Document
 
@@ -25,6 +26,8 @@ class CardPeaks(Document):
     """Of the whole device, where a part of it or another card reports the same name."""
     flops: dict[str, float]
     """Per second, by dtype."""
+    rated_clock_hertz: dict[str, float] = {}
+    """The clock that each of those peaks holds at, where it is published."""
     note: str | None = None
     """What the figures are of, or how they were found."""
     sources: list[str]
@@ -64,11 +67,18 @@ def known_cards() -> tuple[CardPeaks, ...]:
             names=card["names"],
             compute_units=card.get("compute_units"),
             flops={dtype: float(f"{card[dtype]}e12") for dtype in PEAK_DTYPES if dtype in card},
+            rated_clock_hertz={dtype: clock for dtype in PEAK_DTYPES if (clock := _rated_clock_hertz(card, dtype))},
             note=card.get("note"),
             sources=[table["sources"][key] for key in card["sources"]],
         )
         for card in table["card"]
     )
+
+
+def _rated_clock_hertz(card: dict[str, Any], dtype: str) -> float | None:
+    own = card.get("rated_mhz_float32") if dtype in ("float32", "float64") else None
+    megahertz = own or card.get("rated_mhz")
+    return megahertz * 1e6 if megahertz and dtype in card else None
 
 
 def _normalise(name: str) -> str:

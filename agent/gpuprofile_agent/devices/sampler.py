@@ -67,8 +67,7 @@ class Sampler:
             samples = [dict(sample) for sample in self._samples]
         if not samples:
             return None
-        # Between two bursts of work a card may drop to its idle clocks, which is no throttling.
-        busy = [sample for sample in samples if not sample.get(Card.clock_event_bits, 0) & _IDLE]
+        busy = _busy(samples)
         sm_clocks, memory_clocks = _values(busy, Card.sm_clock_hertz), _values(busy, Card.memory_clock_hertz)
         return Telemetry(
             samples=len(samples),
@@ -84,6 +83,16 @@ class Sampler:
             pcie_generation=max(_values(samples, Card.pcie_generation), default=None),
             pcie_width=max(_values(samples, Card.pcie_width), default=None),
         )
+
+    @property
+    def sample_count(self) -> int:
+        with self._changed:
+            return len(self._samples)
+
+    def sm_clocks(self, since: int) -> list[float]:
+        """Return the busy card's compute clocks in the samples that followed the first `since`."""
+        with self._changed:
+            return _values(_busy(self._samples[since:]), Card.sm_clock_hertz)
 
     def close(self) -> None:
         """Does not wait for the thread, since a query to a failing card may never return."""
@@ -116,6 +125,11 @@ class Sampler:
                     if not sample:
                         self._samples.append(sample)
                     sample[query] = value
+
+
+def _busy(samples: list[_Sample]) -> list[_Sample]:
+    """Between two bursts of work a card may drop to its idle clocks, which is no throttling."""
+    return [sample for sample in samples if not sample.get(Card.clock_event_bits, 0) & _IDLE]
 
 
 def _values(samples: list[_Sample], query: _Query) -> list[Any]:

@@ -87,6 +87,9 @@ class Member(Hardware):
     def capture(self, work: Callable[[], T]) -> tuple[Step, T]:
         return self._own.capture(work)
 
+    def fuses_attention(self, dtype: torch.dtype, head_size: int) -> bool:
+        return not self.worst(not self._own.fuses_attention(dtype, head_size))
+
     def worst(self, value: float) -> float:
         return self.team.largest(value)
 

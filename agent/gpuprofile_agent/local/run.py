@@ -18,8 +18,8 @@ from gpuprofile_agent.serving.records import Evaluation
 from gpuprofile_api.base import digest, utc_now
 from gpuprofile_api.configs import ModelConfig
 from gpuprofile_api.links import with_derived_figures
-from gpuprofile_api.problems import Problem, Reason
-from gpuprofile_api.result import Backend, Result, Skipped
+from gpuprofile_api.problems import BAD_INPUT, Problem, Reason
+from gpuprofile_api.result import METHOD, Backend, Result, Skipped
 from gpuprofile_api.spec import MeasurementSpec
 
 if TYPE_CHECKING:
@@ -79,7 +79,7 @@ def measure(
             say("A run with serving is always measured anew: its engine, weights and dataset may have changed.")
         with machine_lock():
             return run(evaluator)
-    asked = (settings.settings_hash(config.name, config.text), backend, list(gpus), speedtest_server)
+    asked = (METHOD, settings.settings_hash(config.name, config.text), backend, list(gpus), speedtest_server)
     return _stored_or_new(asked, oldest, run)
 
 
@@ -134,7 +134,12 @@ def _measure(
     asked = spec.measurements
     result = Result(settings_hash=spec.settings_hash(model.name, model.text))
     if asked.needs_compute:
-        result = runner.measure_devices(model, spec, devices, progress)
+        try:
+            result = runner.measure_devices(model, spec, devices, progress)
+        except Problem as problem:
+            if problem.cause.reason in BAD_INPUT or not (served and served.result.has_serving_figures):
+                raise
+            result = result.with_skipped("devices", problem.cause)
     if served:
         result = _with_serving(result, served.result)
     if asked.network.enabled:

@@ -21,7 +21,7 @@ MAX_FILES = 256
 # The folder may hold other things, which are left alone. The second form is a write that was cut short.
 _OWN_FILE = re.compile(r"result-[0-9a-f]{16}\.json(\.\w+\.partial)?")
 # What else the machine was doing decides these, so the next run may well give more or other figures.
-_TRANSIENT = (Reason.INSUFFICIENT_MEMORY, Reason.TOO_SLOW, Concern.SHARED_GPU)
+_TRANSIENT = (Reason.INSUFFICIENT_MEMORY, Reason.TOO_SLOW, Reason.DEVICE_BUSY, Concern.SHARED_GPU)
 
 
 class _Entry(Document):

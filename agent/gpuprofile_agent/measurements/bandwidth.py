@@ -1,10 +1,14 @@
 """The bandwidth of a device's memory, and of its link to the host."""
 
+from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
+from typing import TypeVar
 
 import torch
 
 from gpuprofile_agent.measurements.bench import Bench
+from gpuprofile_agent.timer import Step, Timing
 from gpuprofile_api.problems import Problem, Reason
 from gpuprofile_api.result import Ceilings
 
@@ -14,9 +18,30 @@ _SMALLEST_BUFFER_BYTES = 2**27
 _HOST_BUFFER_BYTES = 2**27
 _ROW = 4096
 
+T = TypeVar("T")
+
 
 def measure_memory(bench: Bench, ceilings: Ceilings) -> Ceilings:
-    """Decode only reads, and on some devices reading is faster than copying, so both are tried."""
+    step, moved_bytes = _fastest_pass(bench)
+    return _with_memory_rate(ceilings, moved_bytes, bench.timer.time(step))
+
+
+def interleaved_with_memory(bench: Bench, ceilings: Ceilings, measure: Callable[[Bench], T]) -> tuple[T, Ceilings]:
+    """Call `measure`, with a round of the memory ceiling before each of its rounds."""
+    step, moved_bytes = _fastest_pass(bench)
+    found, timing = bench.timer.interleaved(step, lambda timer: measure(replace(bench, timer=timer)))
+    return found, _with_memory_rate(ceilings, moved_bytes, timing)
+
+
+def _with_memory_rate(ceilings: Ceilings, moved_bytes: int, timing: Timing) -> Ceilings:
+    rate = moved_bytes / timing.seconds
+    return ceilings.replace_checked(
+        memory_bytes_per_second=rate, memory_spread=timing.spread, memory_rounds=timing.rounds
+    )
+
+
+def _fastest_pass(bench: Bench) -> tuple[Step, int]:
+    """Return a step, and the bytes that it moves. On some devices reading is faster than copying, so both are tried."""
     hardware = bench.hardware
     least = max(_SMALLEST_BUFFER_BYTES, _FEWEST_CACHES_IN_BUFFER * hardware.cache_bytes)
     bench.require_memory(2 * least, "Two buffers larger than the cache", "Free some memory.")
@@ -29,8 +54,7 @@ def measure_memory(bench: Bench, ceilings: Ceilings) -> Ceilings:
         partial(target.copy_, source): 2 * source.nbytes,
     }
     best = max(ways, key=lambda step: ways[step] / bench.timer.glance(step))
-    timing = bench.timer.time(best)
-    return ceilings.replace_checked(memory_bytes_per_second=ways[best] / timing.seconds, memory_spread=timing.spread)
+    return best, ways[best]
 
 
 def measure_host_copies(bench: Bench, ceilings: Ceilings) -> Ceilings:
@@ -51,6 +75,9 @@ def measure_host_copies(bench: Bench, ceilings: Ceilings) -> Ceilings:
     return ceilings.replace_checked(
         host_to_device_bytes_per_second=sent.nbytes / inward.seconds,
         host_to_device_spread=inward.spread,
+        host_to_device_rounds=inward.rounds,
         device_to_host_bytes_per_second=sent.nbytes / outward.seconds,
         device_to_host_spread=outward.spread,
+        device_to_host_rounds=outward.rounds,
+        host_buffer_is_local=bench.hardware.host_buffer_is_local,
     )

@@ -1,12 +1,14 @@
 """What the measurements of one device share: its blocks, the timer, and the checks of memory and time."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from functools import partial
 
 import torch
 
 from gpuprofile_agent.devices.hardware import HEADROOM_BYTES, Hardware
+from gpuprofile_agent.devices.sampler import Sampler
 from gpuprofile_agent.model import flops
 from gpuprofile_agent.model.anatomy import Anatomy, Kind
 from gpuprofile_agent.model.stack import Stack
@@ -35,10 +37,26 @@ class Bench:
     quantization: Quantization = "none"
     quantized_share: float | None = None
     sharded_share: float | None = None
+    sampler: Sampler | None = None
 
     @property
     def anatomy(self) -> Anatomy:
         return self.stack.anatomy
+
+    def with_clock_log(self) -> tuple["Bench", list[float]]:
+        """Return a bench, and a list that receives the GPU's compute clock whenever that bench times a round."""
+        clocks: list[float] = []
+        if not (sampler := self.sampler):
+            return self, clocks
+
+        @contextmanager
+        def under_load() -> Iterator[None]:
+            since = sampler.sample_count
+            with sampler.under_load():
+                yield
+            clocks.extend(sampler.sm_clocks(since))
+
+        return replace(self, timer=replace(self.timer, under_load=under_load)), clocks
 
     def require_memory(self, needed: int, what: str, advice: str, reason: Reason = Reason.INSUFFICIENT_MEMORY) -> None:
         free = self.hardware.free_bytes()
@@ -53,9 +71,11 @@ class Bench:
 
     def activation_bytes(self, batch_size: int, tokens: int, attended_tokens: int) -> int:
         """A generous bound on what a forward pass through the largest block allocates."""
-        fused = self.hardware.identity.backend == "cuda" and self.stack.skeleton.config._attn_implementation == "sdpa"
+        uses_sdpa = self.stack.skeleton.config._attn_implementation == "sdpa"
 
         def per_token(kind: Kind) -> int:
+            head_size = kind.attention_width // max(1, kind.heads)
+            fused = uses_sdpa and head_size and self.hardware.fuses_attention(self.dtype, head_size)
             # Unfused attention holds its scores three times over, in float32; a fused kernel only the mask.
             scores = 4 * attended_tokens * (1 if fused else 3 * kind.heads)
             return 2 * kind.activation_width * self.dtype.itemsize + scores

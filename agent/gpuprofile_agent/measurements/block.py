@@ -69,10 +69,21 @@ def replay_prefill(bench: Bench, eager: Prefill, peak: Peak | None) -> Prefill:
     return graph.replace(timing="graph", eager_tokens_per_second=eager.tokens_per_second)
 
 
-def decode_workloads(bench: Bench, batch_size: int, context_tokens: int) -> Workloads:
+@torch.no_grad()
+def growing_cache_slowdown(bench: Bench, decode: Decode) -> float:
+    """Return how many times as long the step takes with transformers' usual cache, which it copies at every token."""
+    shape = decode.batch_size, decode.context_tokens
+    _require_decode_memory(bench, *shape, caches_held=4)
+
+    growing, in_place = (_eager(decode_workloads(bench, *shape, in_place=each)) for each in (False, True))
+    pairs = [(kind.count, step, reference) for (kind, step), (_, reference) in zip(growing, in_place, strict=True)]
+    return max(1, bench.timer.ratio(pairs))
+
+
+def decode_workloads(bench: Bench, batch_size: int, context_tokens: int, in_place: bool = True) -> Workloads:
     cache = bench.stack.filled_cache(batch_size, context_tokens, bench.pulse)
     calls = bench.stack.record_decode(batch_size, cache)
-    return [(call.kind, _workload(bench, call, cache)) for call in calls]
+    return [(call.kind, _workload(bench, call, cache, in_place)) for call in calls]
 
 
 def prefill_workloads(bench: Bench, tokens: int) -> Workloads:
@@ -81,12 +92,12 @@ def prefill_workloads(bench: Bench, tokens: int) -> Workloads:
     return [(call.kind, _workload(bench, call, None)) for call in bench.stack.record(1, tokens)]
 
 
-def _require_decode_memory(bench: Bench, batch_size: int, context_tokens: int) -> None:
+def _require_decode_memory(bench: Bench, batch_size: int, context_tokens: int, caches_held: int = 3) -> None:
     cache_bytes = bench.stack.cache_bytes(context_tokens)
-    # A step copies the cache, and attention may widen it to one key and value for each head.
+    # Filling the cache copies it, and attention may widen it to one key and value for each head.
     widened = max(2 * k.attention_width * min(context_tokens, k.window or context_tokens) for k in cache_bytes)
     bench.require_memory(
-        batch_size * (3 * sum(cache_bytes.values()) + widened * bench.dtype.itemsize)
+        batch_size * (caches_held * sum(cache_bytes.values()) + widened * bench.dtype.itemsize)
         + bench.activation_bytes(batch_size, 4, context_tokens),
         f"Decode at batch size {batch_size}",
         _DECODE_ADVICE,
@@ -104,6 +115,7 @@ def _decode(bench: Bench, batch_size: int, context_tokens: int, timing: Timing) 
         tokens_per_second=batch_size / timing.seconds,
         bytes_per_second=read / bench.anatomy.model.layers / timing.seconds,
         spread=timing.spread,
+        rounds=timing.rounds,
         timing="eager",
     )
 
@@ -111,7 +123,9 @@ def _decode(bench: Bench, batch_size: int, context_tokens: int, timing: Timing) 
 def _prefill(bench: Bench, tokens: int, timing: Timing, peak: Peak | None) -> Prefill:
     rate = tokens / timing.seconds
     mfu = bench.mfu(rate, tokens, peak)
-    return Prefill(tokens=tokens, tokens_per_second=rate, spread=timing.spread, timing="eager", mfu=mfu)
+    return Prefill(
+        tokens=tokens, tokens_per_second=rate, spread=timing.spread, rounds=timing.rounds, timing="eager", mfu=mfu
+    )
 
 
 def _eager(workloads: Workloads) -> Steps:
@@ -123,8 +137,11 @@ def _time_replayed(bench: Bench, workloads: Workloads) -> Timing:
     return bench.time(steps, [len(workload.steps) for _, workload in workloads])
 
 
-def _workload(bench: Bench, call: Call, cache: Any) -> Workload:
+def _workload(bench: Bench, call: Call, cache: Any, in_place: bool = False) -> Workload:
     copies = _copies(bench, call, cache)
+    if in_place:
+        for _, layer in copies:
+            caches.write_in_place(layer)
     tokens = call.hidden.numel() // bench.anatomy.model.hidden_size
     turns = [(call, caches.rewinder(layer)) for call, layer in copies]
     turns *= math.ceil(_DISTINCT_TOKENS / tokens / len(turns))

@@ -8,6 +8,7 @@ from typing import TypeVar
 import torch
 
 from gpuprofile_agent.measurements.bench import Bench
+from gpuprofile_agent.measurements.block import growing_cache_slowdown
 from gpuprofile_agent.measurements.workload import Workload
 from gpuprofile_agent.model.sizes import stored_bytes
 from gpuprofile_agent.timer import Step
@@ -29,29 +30,30 @@ def estimate_rates(bench: Bench, block: Block, estimate: Estimate) -> Estimate:
     """The head is timed rather than scaled: with the embedding it takes up to a third of a decode step."""
     _require_head_memory(bench, block)
     memories = [_memory(bench, decode.batch_size, decode.context_tokens) for decode in block.decode]
+    slowdowns = [growing_cache_slowdown(bench, decode) for decode in block.decode]
     with bench.stack.without_blocks(bench.pulse) as make_step:
 
-        def rate(of_block: Decode | Prefill) -> float:
-            return _whole_rate(bench, of_block, make_step(*_shape(of_block)))
+        def rate(of_block: Decode | Prefill, slowdown: float = 1) -> float:
+            return _whole_rate(bench, of_block, make_step(*_shape(of_block)), slowdown)
 
-        def decode(of_block: Decode, memory: Estimate) -> EstimatedDecode:
+        def decode(of_block: Decode, memory: Estimate, slowdown: float) -> EstimatedDecode:
             return EstimatedDecode(
                 batch_size=of_block.batch_size,
-                tokens_per_second=rate(of_block),
+                tokens_per_second=rate(of_block, slowdown),
                 timing="eager",
                 fits=memory.fits,
                 min_devices=memory.min_devices,
             )
 
         return estimate.replace(
-            decode=list(map(decode, block.decode, memories)),
+            decode=list(map(decode, block.decode, memories, slowdowns)),
             prefill=block.prefill and EstimatedPrefill(tokens_per_second=rate(block.prefill), timing="eager"),
         )
 
 
 @torch.no_grad()
 def replay_estimate(bench: Bench, block: Block, estimate: Estimate) -> Estimate:
-    """The same from graphs, for each of the block's figures that is from one."""
+    """The same from graphs, for each of the block's figures that is from one. A graph's cache is written in place."""
     _require_head_memory(bench, block)
     with bench.stack.without_blocks(bench.pulse) as make_step:
 
@@ -83,10 +85,10 @@ def _shape(of_block: Decode | Prefill) -> tuple[int, int]:
     return (of_block.batch_size, 1) if isinstance(of_block, Decode) else (1, of_block.tokens)
 
 
-def _whole_rate(bench: Bench, of_block: Decode | Prefill, around: Step) -> float:
+def _whole_rate(bench: Bench, of_block: Decode | Prefill, around: Step, slowdown: float = 1) -> float:
     timer = bench.timer if isinstance(of_block, Decode) else bench.timer.brief  # it is a small part of a prefill
     per_token = timer.time(around).seconds / math.prod(_shape(of_block))
-    return 1 / (bench.anatomy.model.layers / of_block.tokens_per_second + per_token)
+    return 1 / (slowdown * bench.anatomy.model.layers / of_block.tokens_per_second + per_token)
 
 
 def _require_head_memory(bench: Bench, block: Block) -> None:

@@ -43,4 +43,5 @@ def measure_interconnect(member: Member, pulse: Callable[[], None]) -> Interconn
         # What crosses each device's link, which unlike payload over time does not fall as devices are added.
         bus_bytes_per_second=size_bytes / timing.seconds * 2 * (team.size - 1) / team.size,
         spread=timing.spread,
+        rounds=timing.rounds,
     )

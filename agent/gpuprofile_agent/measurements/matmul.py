@@ -1,15 +1,20 @@
 """The fastest large matrix product that the device sustains, and a check that it is right."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
+from statistics import median_low
+from typing import Literal, NamedTuple, TypeVar, get_args
 
 import torch
 from torch import Tensor
 
 from gpuprofile_agent.measurements.bench import Bench
-from gpuprofile_agent.timer import halvings
+from gpuprofile_agent.measurements.datasheet import impossible_rate
+from gpuprofile_agent.timer import Timing, halvings
 from gpuprofile_api.problems import Problem, Reason
+from gpuprofile_api.result import Ceilings
 
 _SMALLEST_SIDE = 256
 _LARGEST_SIDE = 8192
@@ -17,25 +22,44 @@ _STEP_SECONDS = 0.2
 _CHECKED_AT_ONCE = 1024
 _ROWS_CHECKED_ON_HOST = 8
 
+T = TypeVar("T")
 Shape = tuple[int, int, int]
 """Rows, depth and columns."""
+Layout = Literal["forward", "input gradient", "weight gradient"]
+"""A linear layer's three products. They transpose different operands, and any of them can be a library's fastest."""
+
+
+class MatmulRate(NamedTuple):
+    flops: float
+    timing: Timing
+    sm_clock_hertz: float | None
+
+    def stored_in(self, ceilings: Ceilings) -> Ceilings:
+        return ceilings.replace_checked(
+            matmul_flops=self.flops,
+            matmul_spread=self.timing.spread,
+            matmul_rounds=self.timing.rounds,
+            matmul_sm_clock_hertz=self.sm_clock_hertz,
+        )
 
 
 @dataclass(frozen=True)
 class Product:
-    """Laid out as in a linear layer. The values are random: zeros draw less power, and so run faster."""
+    """`left` times the transpose of `right`. The values are random: zeros draw less power, and so run faster."""
 
     left: Tensor
     right: Tensor
     out: Tensor
 
     @staticmethod
-    def of(shape: Shape, dtype: torch.dtype, device: torch.device) -> "Product":
+    def of(shape: Shape, dtype: torch.dtype, device: torch.device, layout: Layout = "forward") -> "Product":
         rows, depth, columns = shape
         if dtype == torch.int8:
             left, right = (torch.randint(-127, 128, (n, depth), dtype=dtype, device=device) for n in (rows, columns))
             return Product(left, right, left.new_empty((rows, columns), dtype=torch.int32))
-        left, right = (torch.randn(n, depth, dtype=dtype, device=device) for n in (rows, columns))
+        draw = partial(torch.randn, dtype=dtype, device=device)
+        left = draw(depth, rows).T if layout == "weight gradient" else draw(rows, depth)
+        right = draw(columns, depth) if layout == "forward" else draw(depth, columns).T
         return Product(left, right, left.new_empty((rows, columns)))
 
     @property
@@ -47,20 +71,51 @@ class Product:
         multiply(self.left, self.right.T, out=self.out)
 
 
-def measure_matmul(bench: Bench, dtype: torch.dtype) -> tuple[float, float]:
-    """FLOP/s, and their spread."""
-    make = partial(Product.of, dtype=dtype, device=bench.hardware.torch_device)
-    product = make(max(_candidates(bench, dtype), key=lambda shape: _glance(bench, make(shape))))
-    timing = bench.timer.time(product)
-    _check(product, bench.hardware.identity.name)  # what the last timed step wrote, when the device was hottest
-    return product.flops / timing.seconds, timing.spread
+def measure_matmul(bench: Bench, dtype: torch.dtype) -> MatmulRate:
+    product = _fastest_product(bench, dtype)
+    clocked, clocks = bench.with_clock_log()
+    timing = clocked.timer.time(product)
+    if impossible_rate(bench, product.flops / timing.seconds, dtype, clocks):
+        clocks.clear()
+        timing = clocked.timer.time(product)
+    return _checked_rate(bench, product, timing, clocks)
 
 
-def heat(bench: Bench) -> None:
+def interleaved_with_matmul(bench: Bench, dtype: torch.dtype, measure: Callable[[Bench], T]) -> tuple[T, MatmulRate]:
+    """Call `measure`, with a round of the fastest product before each of its rounds."""
+    product = _fastest_product(bench, dtype)
+    clocked, clocks = bench.with_clock_log()
+    found, timing = clocked.timer.interleaved(product, lambda timer: measure(replace(bench, timer=timer)))
+    return found, _checked_rate(bench, product, timing, clocks)
+
+
+def heat(bench: Bench, seconds: float) -> None:
     """Work until the clocks and the temperature are those of a busy device."""
     product = Product.of(_fitting(bench, bench.dtype)[-1], bench.dtype, bench.hardware.torch_device)
     bench.timer.barrier()
-    bench.timer.warm_up(product, bench.hardware.heat_seconds)
+    bench.timer.warm_up(product, seconds)
+
+
+def _checked_rate(bench: Bench, product: Product, timing: Timing, clocks: Sequence[float]) -> MatmulRate:
+    _check(product, bench.hardware.identity.name)  # what the last timed step wrote, when the device was hottest
+    flops = product.flops / timing.seconds
+    if problem := impossible_rate(bench, flops, product.left.dtype, clocks):
+        raise problem
+    return MatmulRate(flops, timing, median_low(clocks) if clocks else None)
+
+
+def _fastest_product(bench: Bench, dtype: torch.dtype) -> Product:
+    def make(shape: Shape, layout: Layout) -> Product:
+        return Product.of(shape, dtype, bench.hardware.torch_device, layout)
+
+    fitting = _fitting(bench, dtype)
+    # A CPU that emulates a dtype can be ten times slower in one layout, so layouts are first tried on a small shape.
+    layouts: Sequence[Layout] = ["forward"] if dtype == torch.int8 else get_args(Layout)
+    at_small_shape = {layout: _glance(bench, make(fitting[-4:][0], layout)) for layout in layouts}
+    best_layout = max(layouts, key=lambda layout: at_small_shape[layout])
+    shape = max(_candidates(bench, fitting), key=lambda shape: _glance(bench, make(shape, best_layout)))
+    close = [layout for layout in layouts if at_small_shape[layout] > 0.7 * at_small_shape[best_layout]]
+    return make(shape, max(close, key=lambda layout: _glance(bench, make(shape, layout))))
 
 
 def _fitting(bench: Bench, dtype: torch.dtype) -> list[Shape]:
@@ -74,8 +129,7 @@ def _fitting(bench: Bench, dtype: torch.dtype) -> list[Shape]:
     return shapes[: bench.timer.climb(ladder, _STEP_SECONDS) + 1]
 
 
-def _candidates(bench: Bench, dtype: torch.dtype) -> list[Shape]:
-    fitting = _fitting(bench, dtype)
+def _candidates(bench: Bench, fitting: Sequence[Shape]) -> list[Shape]:
     rows, depth, columns = fitting[-1]
     shapes = [*fitting[::-1][:4], (rows // 2, depth * 2, columns // 2), (rows, depth // 4, columns * 2)]
     if bench.hardware.multiprocessors:

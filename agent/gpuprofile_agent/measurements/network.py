@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable
 from datetime import timedelta
 from functools import partial
+from typing import NamedTuple
 
 import torch
 from torch.distributed import PrefixStore, Store, TCPStore  # type: ignore[attr-defined]
@@ -20,7 +21,7 @@ from gpuprofile_agent.timer import Budget, Timer, Timing, halvings
 from gpuprofile_api import __version__
 from gpuprofile_api.base import utc_now
 from gpuprofile_api.problems import Problem, Reason
-from gpuprofile_api.result import Environment, Network, Result
+from gpuprofile_api.result import METHOD, Environment, Network, Result, Rounds
 
 SILENCE_LIMIT = timedelta(seconds=20)
 _NCCL_SILENCE_LIMIT = timedelta(seconds=60)  # it first has to probe the network adapters
@@ -29,6 +30,15 @@ _MIN_PAYLOAD_BYTES = 2**16
 _PAYLOAD_SECONDS = 0.5
 # In a gap TCP would slow down again, and a rate limiter would save up a burst.
 _BUDGET = Budget(gap_seconds=0)
+
+
+class _Sending(NamedTuple):
+    """One end's figures, as plain numbers that can be sent to the other end."""
+
+    bytes_per_second: float
+    spread: float
+    rounds: float
+    scatter: float
 
 
 def measure_network(job: MeasureNetwork, pulse: Callable[[], None]) -> Result:
@@ -56,13 +66,15 @@ def measure_network(job: MeasureNetwork, pulse: Callable[[], None]) -> Result:
         backend=job.backend,
         transport=link.nccl.transport() if link.nccl else "tcp",
         measured_at=utc_now(),
-        send_bytes_per_second=sent[0],
-        send_spread=sent[1],
-        receive_bytes_per_second=received[0],
-        receive_spread=received[1],
+        send_bytes_per_second=sent.bytes_per_second,
+        send_spread=sent.spread,
+        send_rounds=Rounds(count=int(sent.rounds), scatter=sent.scatter),
+        receive_bytes_per_second=received.bytes_per_second,
+        receive_spread=received.spread,
+        receive_rounds=Rounds(count=int(received.rounds), scatter=received.scatter),
         round_trip_seconds=round_trip.seconds,
     )
-    environment = Environment(agent_version=__version__, torch_version=torch.__version__)
+    environment = Environment(agent_version=__version__, method=METHOD, torch_version=torch.__version__)
     return Result(settings_hash=job.settings_hash, environment=environment, network=network)
 
 
@@ -72,8 +84,8 @@ def _gpu() -> torch.device:
     return open_device("cuda", 0).torch_device
 
 
-def _drive(link: "_Link", pulse: Callable[[], None]) -> tuple[Timing, tuple[float, float]]:
-    """The round trip, and this end's sending rate with its spread."""
+def _drive(link: "_Link", pulse: Callable[[], None]) -> tuple[Timing, _Sending]:
+    """Return the round trip, and how fast this end sends."""
     timer = Timer(barrier=pulse, budget=_BUDGET)
     round_trip = timer.time(link.step(1))
     sizes = halvings(_MAX_PAYLOAD_BYTES, _MIN_PAYLOAD_BYTES)
@@ -82,7 +94,7 @@ def _drive(link: "_Link", pulse: Callable[[], None]) -> tuple[Timing, tuple[floa
     link.finish()
     # A step includes the answer's way back, which is no part of the bandwidth.
     seconds = transfer.seconds - min(round_trip.seconds, transfer.seconds / 2)
-    return round_trip, (size / seconds, transfer.spread)
+    return round_trip, _Sending(size / seconds, transfer.spread, transfer.rounds.count, transfer.rounds.scatter)
 
 
 class _Link:
@@ -125,12 +137,11 @@ class _Link:
                     break
             pulse()
 
-    def swap(self, figures: tuple[float, float]) -> tuple[float, float]:
-        both = [torch.zeros(2, dtype=torch.float64) for _ in range(2)]
+    def swap(self, figures: _Sending) -> _Sending:
+        both = [torch.zeros(len(figures), dtype=torch.float64) for _ in range(2)]
         self._control.allgather([both], [torch.tensor(figures, dtype=torch.float64)]).wait()
-        rate, spread = both[self._peer].tolist()
         self._control.barrier().wait()
-        return rate, spread
+        return _Sending(*both[self._peer].tolist())
 
     def _announce(self, size: int) -> None:
         if self._size:

@@ -9,7 +9,7 @@ from gpuprofile_api.result import Ceilings, Peak
 
 
 def find_peak(bench: Bench, override_tflops: float | None, ceilings: Ceilings | None = None) -> Peak:
-    dtype = _arithmetic_dtype(bench)
+    dtype = arithmetic_dtype(bench)
     name = str(dtype).removeprefix("torch.")
     if override_tflops:
         flops, source = override_tflops * 1e12, "override"
@@ -18,11 +18,11 @@ def find_peak(bench: Bench, override_tflops: float | None, ceilings: Ceilings | 
     elif ceilings and ceilings.matmul_flops and dtype == bench.dtype:
         flops, source = ceilings.matmul_flops, "measured"
     else:
-        flops, source = measure_matmul(bench, dtype)[0], "measured"
+        flops, source = measure_matmul(bench, dtype).flops, "measured"
     return Peak.model_validate({"flops": flops, "source": source, "dtype": name})
 
 
-def _arithmetic_dtype(bench: Bench) -> torch.dtype:
+def arithmetic_dtype(bench: Bench) -> torch.dtype:
     """nf4 weights are unpacked before they are multiplied. With int8, experts may leave most of the work in floats."""
     active = sum(kind.count * kind.active_parameters for kind in bench.anatomy.kinds)
     quantized = (bench.quantized_share or 0) * bench.anatomy.model.parameters

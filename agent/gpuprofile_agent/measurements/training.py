@@ -34,18 +34,19 @@ def measure_training(bench: Bench, settings: TrainingSettings, peak: Peak | None
     wanted = (settings.batch_size, bench.anatomy.clamp(settings.sequence_length))
     try:
         for block in bench.stack.blocks.values():
-            block.train().requires_grad_(True)
+            block.train()
         batch_size, tokens = bench.fit(make_steps, wanted, "A training step", _ADVICE)
         timing = bench.time(make_steps(batch_size, tokens))
     finally:
         for block in bench.stack.blocks.values():
-            block.eval().requires_grad_(False)
+            block.eval()
     rate = batch_size * tokens / timing.seconds
     return Training(
         sequence_length=tokens,
         batch_size=batch_size,
         tokens_per_second=rate,
         spread=timing.spread,
+        rounds=timing.rounds,
         mfu=bench.mfu(rate, tokens, peak, TRAINING_FACTOR),
         hfu=bench.mfu(rate, tokens, peak, CHECKPOINTED_FACTOR if checkpointing else TRAINING_FACTOR),
         activation_checkpointing=checkpointing,
@@ -56,7 +57,7 @@ def training_step(call: Call, checkpointing: bool) -> Step:
     """The input's gradient is computed too, as it is for every block of a real model."""
     hidden = torch.randn_like(call.hidden, requires_grad=True)
     output_gradient = torch.randn_like(call.hidden)
-    inputs = [hidden, *call.layer.parameters()]
+    inputs = [hidden, *(parameter for parameter in call.layer.parameters() if parameter.requires_grad)]
     # Stopping early would repeat a part of the forward pass that differs by architecture, which HFU could not count.
     forward = partial(checkpoint, call, use_reentrant=False, early_stop=False) if checkpointing else call
     return lambda: torch.autograd.grad(forward(hidden), inputs, output_gradient, allow_unused=True)

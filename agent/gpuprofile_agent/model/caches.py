@@ -19,6 +19,7 @@ _PLAIN_LAYERS = (
     cache_utils.LinearAttentionAndSlidingWindowAttentionLayer,
     cache_utils.DummyLayer,
 )
+_CONCATENATING_UPDATES = (cache_utils.DynamicLayer.update, cache_utils.DynamicSlidingWindowLayer.update)
 NO_LAYER = SimpleNamespace()
 """Stands for a layer where a step has no cache."""
 
@@ -50,8 +51,32 @@ def held_bytes(layer: object) -> int:
     return sum(tensor.nbytes for tensor in tensors_in(vars(layer)))
 
 
+def concatenates(layer: Any) -> bool:
+    """Return whether the layer adds a token by copying all of its keys and values, and does nothing else."""
+    return _has_keys(layer) and type(layer).update in _CONCATENATING_UPDATES
+
+
+def write_in_place(layer: Any) -> None:
+    """Give the layer one spare slot, which every later update overwrites, as a serving engine writes its cache.
+
+    transformers' static cache would do that too, but it makes decode pass a mask, which rules out flash attention.
+    """
+    if not concatenates(layer):
+        return
+    keys, values = (torch.cat([held, held[..., -1:, :]], dim=-2) for held in (layer.keys, layer.values))
+    layer.keys, layer.values = keys[..., :-1, :], values[..., :-1, :]
+    key_slot, value_slot = keys[..., -1:, :], values[..., -1:, :]
+
+    def update(key: torch.Tensor, value: torch.Tensor, *_: Any, **__: Any) -> tuple[torch.Tensor, torch.Tensor]:
+        key_slot.copy_(key.detach())
+        value_slot.copy_(value.detach())
+        return keys, values
+
+    layer.update = update
+
+
 def written_in_place(layer: object) -> list[torch.Tensor]:
-    """All that a step may overwrite, which keys and values never are."""
+    """Return what one step changes and the next one reads, such as a recurrent state. Keys and values never are."""
     return list(tensors_in({key: value for key, value in vars(layer).items() if key not in ("keys", "values")}))
 
 

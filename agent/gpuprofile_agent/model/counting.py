@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils.flop_counter import FlopCounterMode, sdpa_flop_count
 
+from gpuprofile_agent.model.estimation import counts_backward
 from gpuprofile_agent.model.nested import tensors_in
 from gpuprofile_api.problems import Problem, Reason
 
@@ -23,7 +24,7 @@ def measure_flops(model: nn.Module, *inputs: Any, training: bool | None = None, 
     `training` defaults to the model's mode. On the `meta` device it takes no memory. The model's gradients, buffers
     and mode, and the random state, are left as they were.
     """
-    trains = model.training if training is None else training
+    trains = counts_backward(model, training)
     with _left_as_found(model), ExitStack() as undo, torch.inference_mode(False), torch.set_grad_enabled(trains):
         if training is not None:
             model.train(training)

@@ -6,12 +6,14 @@ for its own gradient if it is trained. So a frozen weight counts twice, and once
 
 import math
 import re
+import warnings
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor, nn
 
 from gpuprofile_agent.model.dimensions import attention_width, first_size, is_routed, routing, whole_shape
@@ -59,13 +61,26 @@ def estimate_flops(model: nn.Module, training: bool | None = None, *, sequence_l
 
     `training` defaults to the model's mode, and `sequence_length` to lit-gpt's `max_seq_length` or `block_size`.
     """
-    cost = model_cost(model, model.training if training is None else training)
+    cost = model_cost(model, counts_backward(model, training))
     if sequence_length is None:
         holder = _configured(model)
         sequence_length = first_size(holder, ("max_seq_length",)) or first_size(holder.config, ("block_size",))
     if type(sequence_length) is not int or sequence_length < 1:
         raise Problem(Reason.INVALID_SPEC, "estimate_flops needs sequence_length, a whole number of at least 1.")
     return cost.flops(sequence_length)
+
+
+def counts_backward(model: nn.Module, training: bool | None) -> bool:
+    """Return `training`, or else the model's mode. Warn where that mode is probably not what the caller means."""
+    if training is not None:
+        return training
+    if not model.training and torch.is_grad_enabled() and any(weight.requires_grad for weight in model.parameters()):
+        warnings.warn(
+            "The model is in eval mode, as from_pretrained leaves it, so only its forward pass is counted: a third of "
+            "a training step. Pass training=True to count a training step, or training=False.",
+            stacklevel=3,
+        )
+    return model.training
 
 
 def model_cost(model: nn.Module, training: bool) -> Cost:

@@ -135,7 +135,7 @@ def _slice(tensor: Tensor, style: str, team: Team) -> nn.Parameter:
     dimension = _dimension(tensor, style)
     halves = tensor.chunk(2 if style == _PACKED else 1, dimension)  # gate and up lie in one tensor
     own = torch.cat([half.chunk(team.size, dimension)[team.rank] for half in halves], dimension)
-    return nn.Parameter(own, requires_grad=False)
+    return nn.Parameter(own, requires_grad=tensor.requires_grad)
 
 
 def _divide_heads(attention: nn.Module, team: Team) -> None:

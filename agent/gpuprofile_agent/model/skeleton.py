@@ -49,7 +49,9 @@ def build_skeleton(source: ModelConfig, dtype: torch.dtype) -> Skeleton:
         raise invalid_config(f"The config of {source.name}", f"{type(error).__name__}: {error}") from None
     if model.config._experts_implementation == "auto":  # which chooses anew at each call, and does not say what
         model.config._experts_implementation = "grouped_mm"
-    model.eval().requires_grad_(False)
+    # The weights are not frozen, just as a user's are not. Given a frozen weight and a strided input, such as the last
+    # token of a prompt, torch multiplies by a batch of copies of the weight, which is forty times slower on some CPUs.
+    model.eval()
     embedding, head = model.get_input_embeddings(), model.get_output_embeddings()
     if not isinstance(embedding, nn.Embedding) or head is None:
         raise unsupported(source.name, "it does not have one token embedding and one output head")

@@ -62,7 +62,7 @@ class Stack:
         for table in outer_modules(skeleton):
             by_token = isinstance(table, nn.Embedding) and table.num_embeddings == vocabulary != anatomy.max_positions
             if isinstance(table, nn.Embedding) and (by_token or table is skeleton.embedding):
-                table.weight = nn.Parameter(table.weight[: self._rows], requires_grad=False)
+                table.weight = nn.Parameter(table.weight[: self._rows])
                 table.padding_idx = None
 
         self._head_modules = list(skeleton.head.modules())

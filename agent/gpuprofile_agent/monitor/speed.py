@@ -170,12 +170,15 @@ class SpeedMonitor:
             rates["throughput/device/flops_per_sec"] = flops = (last.flops - first.flops) / device_seconds
             rates["throughput/flops_per_sec"] = flops * world_size
             if self.flops_available:
-                rates["throughput/device/mfu"] = mfu = flops / self.flops_available
-                if mfu > 1 and not self._has_doubted_mfu:
+                mfu = flops / self.flops_available
+                if mfu <= 1:
+                    rates["throughput/device/mfu"] = mfu
+                elif not self._has_doubted_mfu:
                     self._has_doubted_mfu = True
                     warnings.warn(
-                        f"An MFU of {mfu:.0%} cannot be. Check that the peak, {self.flops_available:.3g} FLOP/s, is "
-                        "for the dtype that the model computes in, and that the FLOPs are one batch's on one device.",
+                        f"An MFU of {mfu:.0%} cannot be, so it is left out. Check that the peak, "
+                        f"{self.flops_available:.3g} FLOP/s, is for the dtype that the model computes in, and that "
+                        "the FLOPs are one batch's on one device.",
                         stacklevel=3,
                     )
         return rates

@@ -7,6 +7,7 @@ import time
 from dataclasses import dataclass
 from typing import Any, Self
 
+import torch
 from transformers import ContinuousBatchingConfig, GenerationConfig
 
 from gpuprofile_agent.model.anatomy import Anatomy
@@ -50,6 +51,8 @@ class Capacity:
 
 class InProcessEngine:
     def __init__(self, model: Any, capacity: Capacity, name: str) -> None:
+        # On Hopper and later, torch tries cuDNN's attention first. That plans anew for each length, so at every step.
+        torch.backends.cuda.enable_cudnn_sdp(False)
         batching = ContinuousBatchingConfig(
             page_size=_PAGE_TOKENS,
             num_blocks=capacity.pages,

@@ -19,7 +19,7 @@ from gpuprofile_api import __version__, configs
 from gpuprofile_api.engines import cannot
 from gpuprofile_api.files import Unreadable, parse_json, read_text
 from gpuprofile_api.problems import Problem, Reason
-from gpuprofile_api.result import Environment, Model
+from gpuprofile_api.result import METHOD, Environment, Model
 from gpuprofile_api.spec import Quantization
 from gpuprofile_api.units import format_bytes
 
@@ -40,7 +40,10 @@ def take_survey(job: Serve, devices: Sequence[Hardware]) -> tuple[Survey, Skelet
     if job.server and quantization not in job.server.quantization_arguments:
         quantization = "none"  # only `auto` gets here
     environment = Environment(
-        agent_version=__version__, torch_version=torch.__version__, transformers_version=transformers.__version__
+        agent_version=__version__,
+        method=METHOD,
+        torch_version=torch.__version__,
+        transformers_version=transformers.__version__,
     )
     survey = Survey(
         model=anatomy.model,

@@ -54,7 +54,7 @@ def load_pretrained(skeleton: Skeleton, folder: Path, device: torch.device, prep
     path = next(path for path, module in skeleton.model.named_modules() if module is skeleton.layers)
     for block in model.get_submodule(path):
         prepare(block.to(device))
-    return model.to(device).eval().requires_grad_(False)
+    return model.to(device).eval()
 
 
 def write_random(skeleton: Skeleton, folder: Path, device: torch.device | None, pulse: Pulse) -> None:

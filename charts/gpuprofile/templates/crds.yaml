@@ -1749,6 +1749,12 @@ spec:
                         description: Of gpuprofile.
                         maxLength: 253
                         type: string
+                      method:
+                        maximum: 9007199254740992
+                        minimum: 1
+                        type: integer
+                        description: Rises when a way of measuring changes. Absent means 1. Figures are compared
+                          only within one method.
                       torchVersion:
                         description: Of torch.
                         maxLength: 253
@@ -2071,6 +2077,24 @@ spec:
                                     maximum: 1000000000.0
                                     minimum: 0
                                     type: number
+                                  rounds:
+                                    description: The timed rounds that a figure is the median of.
+                                    properties:
+                                      count:
+                                        description: How many there were.
+                                        maximum: 9007199254740992
+                                        minimum: 1
+                                        type: integer
+                                      scatter:
+                                        description: Their relative standard deviation, estimated from the median
+                                          deviation, so that a stall does not raise it.
+                                        maximum: 1000000000.0
+                                        minimum: 0
+                                        type: number
+                                    required:
+                                    - count
+                                    - scatter
+                                    type: object
                                   timing:
                                     description: graph is a replayed CUDA graph, which times the GPU alone. On a
                                       GPU, eager also times the host.
@@ -2126,6 +2150,24 @@ spec:
                                   maximum: 1000000000.0
                                   minimum: 0
                                   type: number
+                                rounds:
+                                  description: The timed rounds that a figure is the median of.
+                                  properties:
+                                    count:
+                                      description: How many there were.
+                                      maximum: 9007199254740992
+                                      minimum: 1
+                                      type: integer
+                                    scatter:
+                                      description: Their relative standard deviation, estimated from the median
+                                        deviation, so that a stall does not raise it.
+                                      maximum: 1000000000.0
+                                      minimum: 0
+                                      type: number
+                                  required:
+                                  - count
+                                  - scatter
+                                  type: object
                                 timing:
                                   description: graph is a replayed CUDA graph, which times the GPU alone. On a GPU,
                                     eager also times the host.
@@ -2288,6 +2330,24 @@ spec:
                               maximum: 1000000000.0
                               minimum: 0
                               type: number
+                            rounds:
+                              description: The timed rounds that a figure is the median of.
+                              properties:
+                                count:
+                                  description: How many there were.
+                                  maximum: 9007199254740992
+                                  minimum: 1
+                                  type: integer
+                                scatter:
+                                  description: Their relative standard deviation, estimated from the median deviation,
+                                    so that a stall does not raise it.
+                                  maximum: 1000000000.0
+                                  minimum: 0
+                                  type: number
+                              required:
+                              - count
+                              - scatter
+                              type: object
                             sequenceLength:
                               description: After clamping.
                               maximum: 9007199254740992
@@ -2334,6 +2394,30 @@ spec:
                               minimum: 0
                               type: number
                               description: Of its rounds.
+                            matmulRounds:
+                              description: The timed rounds that a figure is the median of.
+                              properties:
+                                count:
+                                  description: How many there were.
+                                  maximum: 9007199254740992
+                                  minimum: 1
+                                  type: integer
+                                scatter:
+                                  description: Their relative standard deviation, estimated from the median deviation,
+                                    so that a stall does not raise it.
+                                  maximum: 1000000000.0
+                                  minimum: 0
+                                  type: number
+                              required:
+                              - count
+                              - scatter
+                              type: object
+                            matmulSmClockHertz:
+                              exclusiveMinimum: true
+                              maximum: 1.0e+18
+                              type: number
+                              description: The GPU's median compute clock during those rounds.
+                              minimum: 0
                             memoryBytesPerSecond:
                               exclusiveMinimum: true
                               maximum: 1.0e+18
@@ -2346,6 +2430,24 @@ spec:
                               minimum: 0
                               type: number
                               description: Of its rounds.
+                            memoryRounds:
+                              description: The timed rounds that a figure is the median of.
+                              properties:
+                                count:
+                                  description: How many there were.
+                                  maximum: 9007199254740992
+                                  minimum: 1
+                                  type: integer
+                                scatter:
+                                  description: Their relative standard deviation, estimated from the median deviation,
+                                    so that a stall does not raise it.
+                                  maximum: 1000000000.0
+                                  minimum: 0
+                                  type: number
+                              required:
+                              - count
+                              - scatter
+                              type: object
                             hostToDeviceBytesPerSecond:
                               exclusiveMinimum: true
                               maximum: 1.0e+18
@@ -2357,6 +2459,24 @@ spec:
                               minimum: 0
                               type: number
                               description: Of its rounds.
+                            hostToDeviceRounds:
+                              description: The timed rounds that a figure is the median of.
+                              properties:
+                                count:
+                                  description: How many there were.
+                                  maximum: 9007199254740992
+                                  minimum: 1
+                                  type: integer
+                                scatter:
+                                  description: Their relative standard deviation, estimated from the median deviation,
+                                    so that a stall does not raise it.
+                                  maximum: 1000000000.0
+                                  minimum: 0
+                                  type: number
+                              required:
+                              - count
+                              - scatter
+                              type: object
                             deviceToHostBytesPerSecond:
                               exclusiveMinimum: true
                               maximum: 1.0e+18
@@ -2368,6 +2488,28 @@ spec:
                               minimum: 0
                               type: number
                               description: Of its rounds.
+                            deviceToHostRounds:
+                              description: The timed rounds that a figure is the median of.
+                              properties:
+                                count:
+                                  description: How many there were.
+                                  maximum: 9007199254740992
+                                  minimum: 1
+                                  type: integer
+                                scatter:
+                                  description: Their relative standard deviation, estimated from the median deviation,
+                                    so that a stall does not raise it.
+                                  maximum: 1000000000.0
+                                  minimum: 0
+                                  type: number
+                              required:
+                              - count
+                              - scatter
+                              type: object
+                            hostBufferIsLocal:
+                              type: boolean
+                              description: Whether the pinned memory was taken from the GPU's NUMA node. Absent
+                                where the host does not name that node.
                           type: object
                       required:
                       - uuid
@@ -2456,6 +2598,24 @@ spec:
                                     maximum: 1000000000.0
                                     minimum: 0
                                     type: number
+                                  rounds:
+                                    description: The timed rounds that a figure is the median of.
+                                    properties:
+                                      count:
+                                        description: How many there were.
+                                        maximum: 9007199254740992
+                                        minimum: 1
+                                        type: integer
+                                      scatter:
+                                        description: Their relative standard deviation, estimated from the median
+                                          deviation, so that a stall does not raise it.
+                                        maximum: 1000000000.0
+                                        minimum: 0
+                                        type: number
+                                    required:
+                                    - count
+                                    - scatter
+                                    type: object
                                   timing:
                                     description: graph is a replayed CUDA graph, which times the GPU alone. On a
                                       GPU, eager also times the host.
@@ -2511,6 +2671,24 @@ spec:
                                   maximum: 1000000000.0
                                   minimum: 0
                                   type: number
+                                rounds:
+                                  description: The timed rounds that a figure is the median of.
+                                  properties:
+                                    count:
+                                      description: How many there were.
+                                      maximum: 9007199254740992
+                                      minimum: 1
+                                      type: integer
+                                    scatter:
+                                      description: Their relative standard deviation, estimated from the median
+                                        deviation, so that a stall does not raise it.
+                                      maximum: 1000000000.0
+                                      minimum: 0
+                                      type: number
+                                  required:
+                                  - count
+                                  - scatter
+                                  type: object
                                 timing:
                                   description: graph is a replayed CUDA graph, which times the GPU alone. On a GPU,
                                     eager also times the host.
@@ -2701,6 +2879,24 @@ spec:
                         maximum: 1000000000.0
                         minimum: 0
                         type: number
+                      rounds:
+                        description: The timed rounds that a figure is the median of.
+                        properties:
+                          count:
+                            description: How many there were.
+                            maximum: 9007199254740992
+                            minimum: 1
+                            type: integer
+                          scatter:
+                            description: Their relative standard deviation, estimated from the median deviation,
+                              so that a stall does not raise it.
+                            maximum: 1000000000.0
+                            minimum: 0
+                            type: number
+                        required:
+                        - count
+                        - scatter
+                        type: object
                     required:
                     - devices
                     - backend
@@ -2741,6 +2937,24 @@ spec:
                         maximum: 1000000000.0
                         minimum: 0
                         type: number
+                      sendRounds:
+                        description: The timed rounds that a figure is the median of.
+                        properties:
+                          count:
+                            description: How many there were.
+                            maximum: 9007199254740992
+                            minimum: 1
+                            type: integer
+                          scatter:
+                            description: Their relative standard deviation, estimated from the median deviation,
+                              so that a stall does not raise it.
+                            maximum: 1000000000.0
+                            minimum: 0
+                            type: number
+                        required:
+                        - count
+                        - scatter
+                        type: object
                       receiveBytesPerSecond:
                         description: From the peer to this node.
                         exclusiveMinimum: true
@@ -2752,6 +2966,24 @@ spec:
                         maximum: 1000000000.0
                         minimum: 0
                         type: number
+                      receiveRounds:
+                        description: The timed rounds that a figure is the median of.
+                        properties:
+                          count:
+                            description: How many there were.
+                            maximum: 9007199254740992
+                            minimum: 1
+                            type: integer
+                          scatter:
+                            description: Their relative standard deviation, estimated from the median deviation,
+                              so that a stall does not raise it.
+                            maximum: 1000000000.0
+                            minimum: 0
+                            type: number
+                        required:
+                        - count
+                        - scatter
+                        type: object
                       roundTripSeconds:
                         description: Of a small tensor there and back through torch.distributed, which is longer
                           than a ping.

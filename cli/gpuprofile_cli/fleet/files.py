@@ -14,7 +14,9 @@ from gpuprofile_api.expiry import expires_at, unexpired
 from gpuprofile_api.files import Unreadable
 from gpuprofile_api.problems import explain
 from gpuprofile_api.result import Result
+from gpuprofile_api.shares import without_impossible_shares
 from gpuprofile_api.spec import ProfileSpec
+from gpuprofile_api.unsteady import with_noise_warnings
 from gpuprofile_cli.fleet.errors import Mistake
 from gpuprofile_cli.fleet.gpureports import Report, reported_node, spec_with
 from gpuprofile_cli.fleet.model import Node, Survey, measured_node
@@ -83,6 +85,7 @@ class _Collection:
         return sorted(self._surveys.values(), key=lambda survey: (-len(survey.nodes), survey.name))
 
     def _add_result(self, result: Result, name: str) -> None:
+        result = with_noise_warnings(without_impossible_shares(result))  # an earlier release may have written it
         self._add(None, result, measured_node(name, result, self._spec(result)))
 
     def _add_report(self, report: Report) -> None:

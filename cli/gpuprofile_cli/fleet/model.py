@@ -20,6 +20,7 @@ from gpuprofile_cli.fleet.figures import Measure, measures
 from gpuprofile_cli.serving_tables import describe_engine
 
 _SOFTWARE = {
+    "method": "method",
     "driver_version": "driver",
     "torch_version": "torch",
     "transformers_version": "transformers",

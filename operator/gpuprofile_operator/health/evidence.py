@@ -21,6 +21,7 @@ _DEVICE_FAULTS = (
     Reason.MEASUREMENT_FAILED,
     Reason.NO_GPU,
 )
+_NOT_THE_DEVICES_FAULT = (Reason.DEVICE_BUSY, Reason.INSUFFICIENT_MEMORY)
 
 
 class LastRun(NamedTuple):
@@ -74,7 +75,9 @@ def _news(
     latest = max((device.measured_at for device in result.devices), default=None)
     if latest and is_new(NODE, latest):
         # A worker that dies before it can name its device.
-        yield Track(subject=NODE, measured_at=latest, faults=None if result.lists_every_device else 1)
+        named = {None, *(device.uuid for device in result.devices)}
+        died = any(entry.device not in named and entry.reason not in _NOT_THE_DEVICES_FAULT for entry in result.skipped)
+        yield Track(subject=NODE, measured_at=latest, faults=1 if died else None)
     reasons = {entry.reason for entry in result.skipped if entry.measurement == INTERCONNECT} - {Reason.NOT_APPLICABLE}
     if latest and (result.interconnect or reasons) and is_new(INTERCONNECT, latest):
         series = list(figures.of_interconnect(result, node, node.devices(spec.device.resource_name)))
@@ -84,7 +87,8 @@ def _news(
 
 
 def _of_device(device: Device, result: Result, spec: ProfileSpec) -> Track:
-    shared = bool(device.inventory and device.inventory.in_use)
+    reasons = {entry.reason for entry in result.skipped_by(device)}
+    shared = bool(device.inventory and device.inventory.in_use) or Reason.DEVICE_BUSY in reasons
     throttled = [it for it in (device.telemetry and device.telemetry.throttle_reasons) or () if it != "power-cap"]
     track = Track(
         subject=device.uuid,
@@ -93,7 +97,6 @@ def _of_device(device: Device, result: Result, spec: ProfileSpec) -> Track:
         shared=shared or None,
         throttled=throttled or None,
     )
-    reasons = {entry.reason for entry in result.skipped_by(device)}
     return _with_faults(track, reasons, bool(device.ceilings and device.ceilings.matmul_flops))
 
 

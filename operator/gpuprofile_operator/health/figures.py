@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from gpuprofile_api.base import digest
 from gpuprofile_api.health import LikelyCause, Series
-from gpuprofile_api.result import Device, Result
+from gpuprofile_api.noise import ceiling_figures, noise_of
+from gpuprofile_api.result import Device, Interconnect, Rate, Result
 from gpuprofile_operator.state import INSTANCE_TYPE_LABEL, ZONE_LABEL, Node
 
 
@@ -36,30 +37,30 @@ def of_device(device: Device, result: Result, first_batch_size: int) -> Iterator
     software = result.environment and result.environment.software.to_dict()
     card = (result.settings_hash, software, device.name, device.inventory and device.inventory.power_limit_watts)
 
-    def series(figure: str, value: float, spread: float | None, *shape: object) -> Series:
-        return Series(figure=figure, like=digest(card, figure, shape), samples=[value], spread=spread or 0)
+    def series(figure: str, value: float, noise: float, *shape: object) -> Series:
+        return Series(figure=figure, like=digest(card, figure, shape), samples=[value], spread=noise)
 
     if (block := device.block) and (estimate := device.estimate):
         for whole, decode in zip(estimate.decode, block.decode, strict=False):
             if whole.batch_size == first_batch_size and (on_cpu or whole.timing == "graph"):
-                yield series("decodeTokensPerSecond", whole.tokens_per_second, decode.spread, decode.context_tokens)
+                yield series("decodeTokensPerSecond", whole.tokens_per_second, _noise(decode), decode.context_tokens)
         if estimate.prefill and (prefill := block.prefill) and (on_cpu or estimate.prefill.timing == "graph"):
-            yield series("prefillTokensPerSecond", estimate.prefill.tokens_per_second, prefill.spread, prefill.tokens)
+            yield series("prefillTokensPerSecond", estimate.prefill.tokens_per_second, _noise(prefill), prefill.tokens)
     if training := device.training:
         if on_cpu:
             rate, tokens = training.tokens_per_second, training.sequence_length
-            yield series("trainingTokensPerSecond", rate, training.spread, tokens)
+            yield series("trainingTokensPerSecond", rate, _noise(training), tokens)
         if training.mfu:
-            yield Series(figure="trainingMfu", samples=[training.mfu], spread=training.spread)
+            yield Series(figure="trainingMfu", samples=[training.mfu], spread=_noise(training))
     if ceilings := device.ceilings:
-        for figure, value, spread in (
-            ("matmulFlops", ceilings.matmul_flops, ceilings.matmul_spread),
-            ("memoryBytesPerSecond", ceilings.memory_bytes_per_second, ceilings.memory_spread),
-            ("hostToDeviceBytesPerSecond", ceilings.host_to_device_bytes_per_second, ceilings.host_to_device_spread),
-            ("deviceToHostBytesPerSecond", ceilings.device_to_host_bytes_per_second, ceilings.device_to_host_spread),
-        ):
-            if value:
-                yield series(figure, value, spread)
+        for figure, value, noise in ceiling_figures(ceilings):
+            # Copies to another NUMA node's memory are slower on a sound GPU too.
+            is_remote = ASPECTS[figure].cause == "hostLink" and ceilings.host_buffer_is_local is False
+            yield series(figure, value, noise, *(["remote"] if is_remote else []))
+
+
+def _noise(rate: Rate | Interconnect) -> float:
+    return noise_of(rate.spread, rate.rounds)
 
 
 def of_interconnect(result: Result, node: Node, gpus: int) -> Iterator[Series]:
@@ -70,7 +71,7 @@ def of_interconnect(result: Result, node: Node, gpus: int) -> Iterator[Series]:
         whole = link.devices >= gpus
         like = digest(result.settings_hash, names, instance, link.devices, link.payload_bytes) if whole else None
         yield Series(
-            figure="interconnectBytesPerSecond", like=like, samples=[link.bus_bytes_per_second], spread=link.spread
+            figure="interconnectBytesPerSecond", like=like, samples=[link.bus_bytes_per_second], spread=_noise(link)
         )
 
 
@@ -80,6 +81,8 @@ def of_network(result: Result, node: Node) -> Iterator[Series]:
             figure="networkBytesPerSecond",
             like=digest(result.settings_hash, node.labels.get(ZONE_LABEL), node.labels.get(INSTANCE_TYPE_LABEL)),
             samples=[link.bytes_per_second],
-            spread=link.send_spread if link.bytes_per_second == link.send_bytes_per_second else link.receive_spread,
+            spread=noise_of(link.send_spread, link.send_rounds)
+            if link.bytes_per_second == link.send_bytes_per_second
+            else noise_of(link.receive_spread, link.receive_rounds),
             peers=[link.peer],
         )

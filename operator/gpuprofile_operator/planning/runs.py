@@ -26,6 +26,7 @@ from gpuprofile_api.result import (
 )
 from gpuprofile_api.serving_result import Serving
 from gpuprofile_api.serving_spec import MAX_LEVELS
+from gpuprofile_api.shares import without_impossible_shares
 from gpuprofile_api.spec import MAX_DEVICES
 from gpuprofile_api.status import (
     MAX_HISTORY,
@@ -157,6 +158,7 @@ def _store(context: Context, node: Node, status: ReportStatus, attempt: Attempt,
         warnings=_warnings(result, earlier or result),
     )
     result = _with_busy_gpus(context, node, attempt, result, earlier)
+    result = without_impossible_shares(result)  # the agent may be of an earlier release
     result = result.replace(skipped=result.skipped[: MAX_SKIPPED - _OWN_SKIPPED])
     if earlier and run.steps:  # the steps that a recheck leaves out keep their reasons, as they keep their figures
         later = [it for it in earlier.skipped if any(_is_of(it, step) for step in get_args(Step))]
@@ -242,8 +244,10 @@ def seen_from_peer(network: Network, caller: str) -> Network:
         peer=caller,
         send_bytes_per_second=network.receive_bytes_per_second,
         send_spread=network.receive_spread,
+        send_rounds=network.receive_rounds,
         receive_bytes_per_second=network.send_bytes_per_second,
         receive_spread=network.send_spread,
+        receive_rounds=network.send_rounds,
     )
 
 
@@ -256,8 +260,8 @@ def _fail(context: Context, status: ReportStatus, cause: Cause) -> ReportStatus:
     run = run.replace(failures=run.failures + 1)
     failure = Failure(step=run.step, time=context.now, attempts=run.failures, **dict(cause))
     status = status.replace(run=run, last_failure=failure)
-    # A pod that holds a GPU and finds none may only be early, as after a reboot.
-    may_pass = is_fault(cause.reason) or cause.reason == Reason.NO_GPU
+    # A pod that holds a GPU and finds none may only be early, as after a reboot. One that is held may come free.
+    may_pass = is_fault(cause.reason) or cause.reason in (Reason.NO_GPU, Reason.DEVICE_BUSY)
     if may_pass and run.failures < context.config.retries.attempts:
         return _retry(status, context.now + context.backoff(run.failures), cause)
     if run.step != "compute":

@@ -29,7 +29,7 @@ def load():
         from gpuprofile_agent.serving import worker as serving_worker  # noqa: F401
 
     # As many rounds as ever, but short. The gaps cost no CPU, and leave a test the time to catch a worker at work.
-    short = {"round_seconds": 0.02, "warm_up_seconds": 0.02}
+    short = {"round_seconds": 0.02, "warm_up_seconds": 0.02, "extra_rounds": 0}
     Cpu.budget = replace(Cpu.budget, **short, gap_seconds=0.05)
     network._BUDGET = replace(network._BUDGET, **short)
     network._MAX_PAYLOAD_BYTES = interconnect._MAX_PAYLOAD_BYTES = 2**22

@@ -3,7 +3,14 @@
 const MOST_DEVICES_AT_ONCE = 16;
 
 const valueOf = (gpu, key) => gpu.values[kindIndex(key)];
-const flopsAt = (gpu, mfu) => (mfu && gpu.peak ? mfu * gpu.peak : null);
+const rateAt = (gpu, mfu) => (mfu && gpu.peak ? mfu * gpu.peak : null);
+// The matmul ceiling is in the run's float dtype, so it does not bound int8. Figures are rounded to six digits.
+const isAboveMatmul = (gpu, mfu) => gpu.peakDtype !== "int8" && rateAt(gpu, mfu) > 1.0001 * (valueOf(gpu, "matmulFlops") ?? Infinity);
+const flopsAt = (gpu, mfu) => (isAboveMatmul(gpu, mfu) ? null : rateAt(gpu, mfu));
+const missingBars = (gpu) =>
+  Object.entries({ prefill: gpu.prefillMfu, training: valueOf(gpu, "trainingMfu") })
+    .filter(([, mfu]) => isAboveMatmul(gpu, mfu))
+    .map(([step]) => `${gpu.uuid} has no bar for ${step}, which came out above its measured matmul ceiling.`);
 const PEAKS = ["peak", "int8 peak", "peak set by hand"];
 const peakName = (gpu) => ({ datasheet: PEAKS[gpu.peakDtype === "int8" ? 1 : 0], override: PEAKS[2] })[gpu.peakSource];
 const CEILINGS = [
@@ -83,7 +90,7 @@ function showCeilings(survey, chosen) {
   ];
   byId("ceilings-table").replaceChildren(table(columns, gpus));
   const notes = nodes.flatMap((node) => {
-    const own = [...node.gpus.map((gpu) => gpu.flag && gpu.why), ...node.findings.map(([, message]) => message), node.note];
+    const own = [...node.gpus.map((gpu) => gpu.flag && gpu.why), ...node.gpus.flatMap(missingBars), ...node.findings.map(([, message]) => message), node.note];
     return own.filter(Boolean).map((text) => (isAll ? `${node.node}: ${text}` : text));
   });
   const cards = [...new Set(gpus.map((gpu) => survey.cards[gpu.card]))].filter(Boolean).join("; ");

@@ -1,0 +1,39 @@
+"""No card beats its datasheet peak at the clock that it runs at. A rate that does shows a fault of the timing."""
+
+from collections.abc import Sequence
+
+import torch
+
+from gpuprofile_agent.devices.peaks import find_card
+from gpuprofile_agent.measurements.bench import Bench
+from gpuprofile_api.problems import Problem, Reason
+from gpuprofile_api.units import format_scaled
+
+# The table's peaks are within 1.5% of units times clock, and the clock moves between two samples.
+_SAMPLED_CLOCK_MARGIN = 1.03
+# Where either clock is unknown. A GeForce card boosts to about a fifth above its rated clock.
+_UNKNOWN_CLOCK_MARGIN = 1.25
+
+
+def impossible_rate(bench: Bench, flops: float, dtype: torch.dtype, clocks: Sequence[float]) -> Problem | None:
+    """Return the problem if one device cannot do `flops` a second. `clocks` were sampled while that was timed."""
+    limit = _most_flops(bench, str(dtype).removeprefix("torch."), clocks)
+    excess = bench.hardware.worst(flops / limit if limit else 0)
+    if excess <= 1:
+        return None
+    return Problem(
+        Reason.IMPOSSIBLE_RATE,
+        f"The timing gave a rate that {bench.hardware.identity.name} cannot reach: its datasheet allows at most "
+        f"{format_scaled(flops / excess, 'FLOP/s')} at the clock that it ran at. The timing is at fault, so there is "
+        "no figure. Look for a profiler or a virtualisation layer that intercepts CUDA's calls.",
+    )
+
+
+def _most_flops(bench: Bench, dtype: str, clocks: Sequence[float]) -> float | None:
+    identity = bench.hardware.identity
+    card = find_card(identity.name, bench.hardware.multiprocessors or None)
+    if not card or dtype not in card.flops:
+        return None
+    rated = card.rated_clock_hertz.get(dtype)
+    highest = max(clocks, default=None) or (identity.inventory.max_sm_clock_hertz if identity.inventory else None)
+    return card.flops[dtype] * (_SAMPLED_CLOCK_MARGIN * highest / rated if rated and highest else _UNKNOWN_CLOCK_MARGIN)

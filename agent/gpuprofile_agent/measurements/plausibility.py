@@ -1,0 +1,94 @@
+"""Measures a block's rate again, interleaved with its ceiling, when it comes out above that ceiling.
+
+A device's speed drifts, so a ceiling from a slow moment can be beaten in a fast one. The higher of the two ceilings
+stands. A share that is still above 100% is removed from the finished result, by `without_impossible_shares`.
+"""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+from gpuprofile_agent.measurements.bandwidth import interleaved_with_memory
+from gpuprofile_agent.measurements.bench import Bench
+from gpuprofile_agent.measurements.datasheet import impossible_rate
+from gpuprofile_agent.measurements.matmul import MatmulRate, interleaved_with_matmul
+from gpuprofile_agent.measurements.peak import arithmetic_dtype
+from gpuprofile_agent.model.flops import CHECKPOINTED_FACTOR, TRAINING_FACTOR
+from gpuprofile_api.problems import Problem, is_fault
+from gpuprofile_api.result import Ceilings, Decode, Device, Group, Prefill, Training
+
+Unit = Device | Group
+BlockRate = TypeVar("BlockRate", Decode, Prefill, Training)
+
+
+def measure_plausibly(
+    bench: Bench, unit: Unit, measure: Callable[[Bench], BlockRate], store: Callable[[BlockRate], Unit]
+) -> Unit:
+    """Return what `store` makes of the measured rate, with any ceiling that was found to be higher.
+
+    Raises `ImpossibleRate` for a rate that the card's datasheet rules out twice.
+    """
+
+    def attempt(bench: Bench) -> tuple[BlockRate, Problem | None]:
+        clocked, clocks = bench.with_clock_log()
+        rate = measure(clocked)
+        least_flops = _flops(bench, rate, attention_share=0.5) / bench.hardware.members
+        return rate, impossible_rate(bench, least_flops, arithmetic_dtype(bench), clocks)
+
+    rate, impossible = attempt(bench)
+    measured, ceilings = store(rate), _ceilings(unit)
+    try:
+        if isinstance(rate, Decode) and _above_memory_ceiling(rate, ceilings):
+            (rate, impossible), again = interleaved_with_memory(bench, ceilings, attempt)
+            higher = max(ceilings, again, key=lambda each: each.memory_bytes_per_second or 0)
+            measured = store(rate).replace(ceilings=higher)
+        elif impossible or _above_compute_ceiling(bench, rate, unit):
+            (rate, impossible), matmul = interleaved_with_matmul(bench, arithmetic_dtype(bench), attempt)
+            measured = _with_higher_matmul(bench, store(rate), matmul)
+    except Problem as problem:
+        if is_fault(problem.cause.reason):
+            raise  # Otherwise there was no room for both at once, and the first measurement stands.
+    if impossible:
+        raise impossible
+    return measured
+
+
+def _ceilings(unit: Unit) -> Ceilings:
+    return (unit.ceilings if isinstance(unit, Device) else None) or Ceilings()
+
+
+def _flops(bench: Bench, rate: Decode | Prefill | Training, attention_share: float = 1) -> float:
+    """Return the FLOP/s that the hardware executes at this rate. A causal kernel skips up to half of attention."""
+    if isinstance(rate, Training):
+        tokens, factor = rate.sequence_length, CHECKPOINTED_FACTOR if rate.activation_checkpointing else TRAINING_FACTOR
+    else:
+        tokens, factor = rate.tokens if isinstance(rate, Prefill) else rate.context_tokens, 1
+    of_weights, in_full = (bench.anatomy.block_flops_per_token(attended) for attended in (0, tokens))
+    return rate.tokens_per_second * factor * (of_weights + attention_share * (in_full - of_weights))
+
+
+def _above_memory_ceiling(rate: Decode, ceilings: Ceilings) -> bool:
+    ceiling = ceilings.memory_bytes_per_second
+    return bool(ceiling and rate.bytes_per_second and rate.bytes_per_second > ceiling)
+
+
+def _above_compute_ceiling(bench: Bench, rate: Decode | Prefill | Training, unit: Unit) -> bool:
+    if isinstance(rate, Decode):
+        return False  # it has no MFU
+    matmul = _ceilings(unit).matmul_flops if arithmetic_dtype(bench) == bench.dtype else None
+    return any(limit and _flops(bench, rate) > limit for limit in (matmul, unit.peak.flops if unit.peak else None))
+
+
+def _with_higher_matmul(bench: Bench, unit: Unit, matmul: MatmulRate) -> Unit:
+    ceilings, flops = _ceilings(unit), matmul.flops * bench.hardware.members
+    if arithmetic_dtype(bench) == bench.dtype and ceilings.matmul_flops and flops > ceilings.matmul_flops:
+        unit = unit.replace(ceilings=matmul.stored_in(ceilings))
+    if not unit.peak or unit.peak.source != "measured" or flops <= unit.peak.flops:
+        return unit
+
+    factor = unit.peak.flops / flops
+    unit = unit.replace(peak=unit.peak.replace_checked(flops=flops))
+    if unit.block and (prefill := unit.block.prefill) and prefill.mfu:
+        unit = unit.replace(block=unit.block.replace(prefill=prefill.replace_checked(mfu=prefill.mfu * factor)))
+    if isinstance(unit, Device) and (training := unit.training) and training.mfu and training.hfu:
+        unit = unit.replace(training=training.replace_checked(mfu=training.mfu * factor, hfu=training.hfu * factor))
+    return unit

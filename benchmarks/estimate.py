@@ -1,13 +1,14 @@
 """How close is the whole-model estimate to the whole model, timed by the same timer?"""
 
+import argparse
 import copy
 import json
-import math
 import statistics
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -28,13 +29,23 @@ from gpuprofile_api.result import Block, Decode, Rate
 from gpuprofile_api.spec import BlockSettings
 
 CONTEXT_TOKENS = 1000
-PROMPT_TOKENS = {"cpu": 64, "cuda": 1024}
+PROMPT_TOKENS = {"cpu": [64, 256], "cuda": [1024]}
 DISTINCT_STEPS = 16
-ROUNDS = 11
 
 # With random weights, so they need no internet. The target is 5%.
 SHAPES = {
     "llama-3.2-1b": PRESETS["llama-3.2-1b"],
+    "qwen3-0.6b": {
+        "model_type": "qwen3",
+        "hidden_size": 1024,
+        "intermediate_size": 3072,
+        "num_hidden_layers": 28,
+        "num_attention_heads": 16,
+        "num_key_value_heads": 8,
+        "head_dim": 128,
+        "vocab_size": 151936,
+        "tie_word_embeddings": True,
+    },
     "gemma-3-1b": {
         "model_type": "gemma3_text",
         "hidden_size": 1152,
@@ -57,23 +68,35 @@ SHAPES = {
         "num_experts_per_tok": 8,
         "vocab_size": 49152,
         "tie_word_embeddings": True,
+        # As in its published config. Without them the tokens of a random model grow alike from layer to layer, until
+        # all of them take the same few experts, and it reads a quarter less of its weights than a trained one would.
+        "embedding_multiplier": 12.0,
+        "residual_multiplier": 0.22,
+        "attention_multiplier": 0.015625,
     },
 }
 # From the Hub, with their real weights. The target is 15%.
 PRETRAINED = ["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"]
 
 
-def load(name: str, hardware: Hardware) -> tuple[Bench, Any]:
-    dtype = getattr(torch, hardware.choose_dtype("auto"))
-    if name in SHAPES:
-        source = configs.clean(SHAPES[name], name)
+def has_random_weights(name: str) -> bool:
+    return name in SHAPES or name in PRESETS or Path(name).is_file()
+
+
+def load(name: str, hardware: Hardware, options: argparse.Namespace) -> tuple[Bench, Any]:
+    dtype = getattr(torch, hardware.choose_dtype(options.dtype))
+    if has_random_weights(name):
+        config = SHAPES.get(name) or PRESETS.get(name) or json.loads(Path(name).read_text())
+        source = configs.clean(config | ({"num_hidden_layers": options.layers} if options.layers else {}), name)
         with hardware.torch_device:
             whole = AutoModelForCausalLM.from_config(AutoConfig.for_model(**json.loads(source.text)), dtype=dtype)
     else:
         # Copied, since weights that are mapped from gpt2's file lie off their alignment, and run slower for it.
         whole = copy.deepcopy(AutoModelForCausalLM.from_pretrained(name, dtype=dtype)).to(hardware.torch_device)
         source = configs.clean(whole.config.to_json_string(), name)
-    bench = bench_for(source, hardware)
+    bench = bench_for(source, hardware, options.dtype)
+    budget = replace(hardware.budget, rounds=options.rounds, extra_rounds=0, gap_seconds=0, patience=1, step_seconds=60)
+    bench = replace(bench, timer=replace(bench.timer, budget=budget))
     whole.config._experts_implementation = bench.stack.skeleton.config._experts_implementation
     return bench, whole.eval()
 
@@ -94,9 +117,9 @@ def whole_workload(whole: Any, tokens: int, context_tokens: int, for_graph: bool
         whole(input_ids=some_tokens(4), cache=cache, use_cache=True)
         for layer in cache.layers:
             caches.pad(layer, context_tokens - 4)
-        rewinders = [
-            caches.rewinder(layer) if for_graph else partial(turn_back, layer, context_tokens) for layer in cache.layers
-        ]
+            if for_graph:
+                caches.write_in_place(layer)
+            rewinders.append(caches.rewinder(layer) if for_graph else partial(turn_back, layer, context_tokens))
 
     def step(ids: torch.Tensor) -> torch.Tensor:
         # A real prefill fills a cache too.
@@ -110,26 +133,19 @@ def whole_workload(whole: Any, tokens: int, context_tokens: int, for_graph: bool
 
 def beside(bench: Bench, whole_step: Step, steps_in_it: int, measure: Callable[[Bench], Rate]) -> tuple[Rate, float]:
     """A block's figure and the whole model's seconds, their rounds taken in turn, since a shared machine drifts."""
-    timer, rounds = bench.timer, []
-    count = math.ceil(timer.budget.round_seconds / timer.warm_up(whole_step, timer.budget.warm_up_seconds))
-    budget = replace(timer.budget, rounds=ROUNDS, gap_seconds=0, patience=1)
-    taking_turns = replace(timer, budget=budget, barrier=lambda: rounds.append(timer.run(whole_step, count)))
-    return measure(replace(bench, timer=taking_turns)), statistics.median(rounds) / count / steps_in_it
+    rate, whole = bench.timer.interleaved(whole_step, lambda timer: measure(replace(bench, timer=timer)))
+    return rate, whole.seconds / steps_in_it
 
 
-def one_run(bench: Bench, whole: Any) -> Iterator[tuple[str, float, float]]:
+def one_run(bench: Bench, whole: Any, prompts: list[int]) -> Iterator[tuple[str, float, float]]:
     """Each figure's name, estimate and truth."""
     hardware, memory = bench.hardware, estimate_memory(bench, BlockSettings())
-    context, prompt = CONTEXT_TOKENS, PROMPT_TOKENS[hardware.identity.backend]
-    for phase, shape, measure, replay in (
-        ("decode", (1, context), partial(measure_decode, batch_size=1, context_tokens=context), replay_decode),
-        (
-            "prefill",
-            (prompt, 0),
-            partial(measure_prefill, tokens=prompt, peak=None),
-            partial(replay_prefill, peak=None),
-        ),
-    ):
+    decode = partial(measure_decode, batch_size=1, context_tokens=CONTEXT_TOKENS)
+    phases = [("decode", (1, CONTEXT_TOKENS), decode, replay_decode)]
+    for tokens in prompts:
+        prefill = partial(measure_prefill, tokens=tokens, peak=None)
+        phases.append((f"prefill, {tokens} tokens", (tokens, 0), prefill, partial(replay_prefill, peak=None)))
+    for phase, shape, measure, replay in phases:
         rate, seconds = beside(bench, whole_workload(whole, *shape).eager(), 1, measure)
         estimate = estimate_rates(bench, as_block(rate), memory)
         yield phase, (estimate.prefill or estimate.decode[0]).tokens_per_second, shape[0] / seconds
@@ -149,11 +165,11 @@ def as_block(rate: Rate) -> Block:
     return Block(decode=[rate]) if isinstance(rate, Decode) else Block(prefill=rate)
 
 
-def report(name: str, hardware: Hardware, runs: int) -> None:
-    bench, whole = load(name, hardware)
+def report(name: str, hardware: Hardware, options: argparse.Namespace) -> None:
+    bench, whole = load(name, hardware, options)
     pairs = defaultdict(list)
-    for _ in range(runs):
-        for figure, estimate, truth in one_run(bench, whole):
+    for _ in range(options.runs):
+        for figure, estimate, truth in one_run(bench, whole, options.prompts or PROMPT_TOKENS[options.device]):
             pairs[figure].append((estimate, truth))
     for figure, both in pairs.items():
         errors = [estimate / truth - 1 for estimate, truth in both]
@@ -163,12 +179,16 @@ def report(name: str, hardware: Hardware, runs: int) -> None:
             *(f"{statistics.median(side):.3g}" for side in zip(*both, strict=True)),
             f"{statistics.median(errors):+.1%}",
             f"{min(errors):+.1%} to {max(errors):+.1%}",
-            "5%" if name in SHAPES else "15%",
+            "5%" if has_random_weights(name) else "15%",
         )
 
 
 if __name__ == "__main__":
-    options, device = start(__doc__, [], runs=3)
+    flags = argparse.ArgumentParser(epilog="A MODEL is one of this script's, a preset, a config file or a Hub name.")
+    flags.add_argument("--prompt", type=int, action="append", dest="prompts", metavar="TOKENS")
+    flags.add_argument("--layers", type=int, help="Cut a model with random weights to this depth, for a slow device.")
+    flags.add_argument("--rounds", type=int, default=11)
+    options, device = start(__doc__, [], runs=3, parser=flags)
     print_row("Model", "Step", "Estimate", "Whole model", "Median error", "Range", "Target", heading=True)
     for model in options.models or [*SHAPES, *(PRETRAINED if options.device == "cpu" else ())]:
-        report(model, device, options.runs)
+        report(model, device, options)

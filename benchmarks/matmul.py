@@ -33,13 +33,13 @@ def timed_in_full(bench: Bench, step: Step) -> float:
 
 if __name__ == "__main__":
     options, device = start(__doc__, [], runs=9)
-    bench = bench_for("gpt2", device)
+    bench = bench_for("gpt2", device, options.dtype)
     shapes = list(itertools.product(SIDES[options.device], repeat=3))
     # The best of many noisy timings is partly luck, so the finalists are timed afresh, in turn with ours.
     finalists = sorted(shapes, key=partial(flops, bench, seconds_of=bench.timer.glance))[-FINALISTS:]
     ours, searched = [], {shape: [] for shape in finalists}
     for _ in range(options.runs):
-        ours.append(measure_matmul(bench, bench.dtype)[0])
+        ours.append(measure_matmul(bench, bench.dtype).flops)
         for shape, found in searched.items():
             found.append(flops(bench, shape, partial(timed_in_full, bench)))
     # Run by run, since a shared machine's speed drifts.

@@ -17,8 +17,13 @@ from gpuprofile_api.problems import Problem
 from gpuprofile_api.spec import ModelSource
 
 
-def start(description: str, models: list[str], runs: int) -> tuple[argparse.Namespace, Hardware]:
-    parser = argparse.ArgumentParser(description=description)
+def start(
+    description: str, models: list[str], runs: int, parser: argparse.ArgumentParser | None = None
+) -> tuple[argparse.Namespace, Hardware]:
+    """`parser` may hold a benchmark's own flags."""
+    parser = parser or argparse.ArgumentParser()
+    parser.description = description
+    parser.add_argument("--dtype", choices=("auto", "float32", "bfloat16", "float16"), default="auto")
     parser.add_argument("models", nargs="*", default=models, metavar="MODEL")
     parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
     parser.add_argument("--runs", type=int, default=runs)
@@ -33,14 +38,14 @@ def start(description: str, models: list[str], runs: int) -> tuple[argparse.Name
         print(f"Skipped: {problem.cause.message.partition('. ')[0]}.")
         sys.exit(0)
     hardware = open_device(backend, 0)
-    print(f"{hardware.identity.name}, {hardware.choose_dtype('auto')}, {options.runs} runs\n")
+    print(f"{hardware.identity.name}, {hardware.choose_dtype(options.dtype)}, {options.runs} runs\n")
     return options, hardware
 
 
-def bench_for(model: configs.ModelConfig | str, hardware: Hardware) -> Bench:
+def bench_for(model: configs.ModelConfig | str, hardware: Hardware, dtype: str = "auto") -> Bench:
     source = configs.from_source(ModelSource(preset=model)) if isinstance(model, str) else model
     timer = Timer(hardware.seconds, budget=hardware.budget)
-    return built(bare_bench(source, hardware, hardware.choose_dtype("auto"), timer, lambda: None))
+    return built(bare_bench(source, hardware, hardware.choose_dtype(dtype), timer, lambda: None))
 
 
 def print_row(*cells: object, heading: bool = False) -> None:

@@ -27,7 +27,7 @@ if __name__ == "__main__":
     options, device = start(__doc__, ["gpt2", "llama-3.2-1b", "llama-3.1-8b"], runs=20)
     print_row("Model", "Ours", "Baseline", "Ratio (at most 0.5)", heading=True)
     for model in options.models:
-        bench = bench_for(model, device)
+        bench = bench_for(model, device, options.dtype)
         rates: dict[object, list[float]] = {ours: [], baseline: []}
         for _ in range(options.runs):
             for procedure, found in rates.items():

@@ -1,4 +1,4 @@
-"""`make demo`: from `kubectl apply` to figures in status, on nodes, in Prometheus and on a page."""
+"""`make demo`: from `kubectl apply` to a slow node that is found, and figures wherever they are published."""
 
 import json
 import time
@@ -10,6 +10,7 @@ from rich.console import Console
 from dev.cluster import NODES, Body
 from dev.light import LightCluster
 from dev.paths import ROOT, SetupError
+from dev.slow_node import RUNNING_SHARE
 from gpuprofile_agent import runner
 from gpuprofile_api import keys
 from gpuprofile_api.hub import fetch_config
@@ -19,6 +20,7 @@ from gpuprofile_api.spec import MeasurementSpec
 _EXAMPLE = ROOT / "examples/gpt2.yaml"
 _REPORT = ROOT / "demo-report.html"
 _PATIENCE_SECONDS = 900
+_SLOW_NODE = NODES[1]
 
 _console = Console(markup=False, highlight=False, soft_wrap=True)
 
@@ -37,9 +39,12 @@ def run_demo(cluster: LightCluster) -> None:
         _console.print(f"[{time.monotonic() - started:3.0f} s] {text}")
 
     say("Starting etcd, the API server, the scheduler, three stand-in nodes, the operator and Prometheus")
-    gpus = host_gpus()
-    cluster.up(gpus)
-    profile = _profile(gpus, say)
+    cluster.up(slow_node=_SLOW_NODE)
+    say(
+        f"Each node measures this machine's CPU. {_SLOW_NODE} is really slowed: its agent is paused for "
+        f"{1 - RUNNING_SHARE:.0%} of the time, and the operator is not told"
+    )
+    profile = _profile(say)
     _show(f"kubectl apply -f - <<EOF\n{yaml.safe_dump(profile, sort_keys=False)}EOF", "")
     cluster.apply(profile)
     name = profile["metadata"]["name"]
@@ -58,19 +63,27 @@ def run_demo(cluster: LightCluster) -> None:
     _show("kubectl gpuprofile top", cluster.kubectl("gpuprofile", "top"))
     cluster.kubectl("gpuprofile", "report", "--out", _REPORT)
     _show(f"kubectl gpuprofile report --out {_REPORT.name}", f"Open {_REPORT.as_uri()} in a browser.")
-    _console.print(
-        "\nAll three nodes are this machine, so they differ only by noise, and their network is its loopback."
-    )
+    _show_verdicts(cluster)
     say("Done. `make cluster-up` leaves a cluster like this one running for you to try.")
 
 
-def _profile(gpus: int, say: Callable[[str], None]) -> Body:
+def _show_verdicts(cluster: LightCluster) -> None:
+    health = {item["spec"]["nodeName"]: item["status"]["health"] for item in cluster.get("gpureports")["items"]}
+    lines = [f"{node}  {health[node]['state']}: {health[node]['message']}" for node in NODES]
+    _show("# status.health of each GPUReport", "\n".join(lines))
+    if any(health[node]["state"] != ("degraded" if node == _SLOW_NODE else "healthy") for node in NODES):
+        raise SetupError(
+            f"Only {_SLOW_NODE} was slowed, so it should be degraded and the others healthy. "
+            "Other work on this machine disturbs the figures. Run the demo again when the machine is idle."
+        )
+    _console.print(f"\nThe operator found {_SLOW_NODE}, and measured it again before it called it degraded.")
+
+
+def _profile(say: Callable[[str], None]) -> Body:
     profile: Body = yaml.safe_load(_EXAMPLE.read_text())
     spec = profile["spec"]
-    if not gpus:
-        say("This machine has no NVIDIA GPU that torch can use, so each node measures its CPU")
-        spec["device"] = {"type": "cpu"}
-        spec["health"] = {"slowerThanPercent": 40}  # a CPU that also runs the cluster is far noisier than a GPU
+    spec["device"] = {"type": "cpu"}  # pausing a process would not slow the work that it has queued on a GPU
+    spec["health"] = {"slowerThanPercent": 40}  # a CPU that also runs the cluster is far noisier than a GPU
     try:
         fetch_config(spec["model"]["name"], None, None)
     except Problem as problem:

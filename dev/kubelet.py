@@ -15,6 +15,7 @@ import psutil
 from aiohttp import web
 
 from dev.pod_process import Host, PodProcess
+from dev.slow_node import SlowedPodProcess
 from gpuprofile_operator.kube import NODES, PODS, Api, ApiError, Body
 
 _SERVICES = ("operator", "extender")
@@ -135,8 +136,12 @@ def node_manifest(name: str, port: int, gpus: int) -> Body:
     }
 
 
-async def _main(folder: str, server_url: str, pod_range: str, gpus: str, *nodes: str) -> None:
-    await Kubelet(await Api.connect(), Path(folder), server_url, pod_range, nodes).run(int(gpus))
+async def _main(folder: str, server_url: str, pod_range: str, gpus: str, slow_node: str, *nodes: str) -> None:
+    def start_pod(host: Host, pod: Body, address: str) -> PodProcess:
+        is_slow = pod["spec"]["nodeName"] == slow_node and pod["spec"]["restartPolicy"] == "Never"
+        return (SlowedPodProcess if is_slow else PodProcess)(host, pod, address)
+
+    await Kubelet(await Api.connect(), Path(folder), server_url, pod_range, nodes, start_pod).run(int(gpus))
 
 
 if __name__ == "__main__":

@@ -24,13 +24,13 @@ class LightCluster(Cluster):
         self.extender_address = service_address(self._pod_range, "extender")
         self.metrics_url = f"http://{self.operator_address}:{_METRICS_PORT}/metrics"
 
-    def up(self, gpus: int = 0, values: Body | None = None) -> None:
+    def up(self, gpus: int = 0, values: Body | None = None, slow_node: str = "") -> None:
         """Every node offers the same `gpus` GPUs, so only one may be measured at a time."""
         self.start_control_plane()
         for image in ("gpuprofile-operator", "gpuprofile-agent"):
             self.add_image(f"{image}:{__version__}")
         self._add_scheduler_image()
-        arguments = [str(self.folder), self.server_url, self._pod_range, str(gpus), *NODES]
+        arguments = [str(self.folder), self.server_url, self._pod_range, str(gpus), slow_node, *NODES]
         environment = self.environment() | {"PYTHONPATH": str(ROOT)}
         self.processes.start("kubelet", [sys.executable, "-m", "dev.kubelet", *arguments], environment)
         self.create_namespace()

@@ -50,6 +50,9 @@ class PodProcess:
             self._grace_seconds = grace_seconds
             self._stopping.set()
 
+    async def while_running(self, pid: int) -> None:
+        """Runs beside the container's process, and is cancelled when that ends."""
+
     async def _live(self) -> None:
         (self._folder / "tmp").mkdir(parents=True)
         image = self._container["image"]
@@ -85,9 +88,11 @@ class PodProcess:
             )
         ended, stopping = asyncio.create_task(process.wait()), asyncio.create_task(self._stopping.wait())
         probing = asyncio.create_task(self._report_running())
+        beside = asyncio.create_task(self.while_running(process.pid))
         deadline = self._pod["spec"].get("activeDeadlineSeconds")
         in_time, _ = await asyncio.wait([ended, stopping], timeout=deadline, return_when=asyncio.FIRST_COMPLETED)
         probing.cancel()
+        beside.cancel()
         stopping.cancel()
         with suppress(ProcessLookupError):
             process.terminate()

@@ -75,7 +75,7 @@ class Series(Document):
     samples: Annotated[list[_Value], Field(min_length=1, max_length=MAX_SAMPLES)]
     """From the last ordinary run, and from the runs that checked it."""
     spread: Annotated[float, Field(ge=0, le=1e9)]
-    """The lowest of the samples' spreads."""
+    """The lowest of the samples' noise: the scatter of their rounds, or their spread where that is unknown."""
     peers: Annotated[list[Name], Field(max_length=MAX_SAMPLES)] | None = None
     """For the network, the other node of each sample."""
     usual: Annotated[list[_Value], Field(max_length=MAX_USUAL)] | None = None

@@ -7,6 +7,7 @@ import pytest
 
 from gpuprofile_api.health import Series
 from gpuprofile_api.problems import Cause
+from gpuprofile_api.result import Rounds
 from gpuprofile_api.telemetry import Inventory, Telemetry
 from gpuprofile_operator.health.statistics import baseline_of, passes_easily, verdicts
 from tests.support.fleets import (
@@ -16,6 +17,7 @@ from tests.support.fleets import (
     failing_on_n2,
     on_device,
     skipping,
+    with_software,
 )
 from tests.support.publishing import samples
 
@@ -329,3 +331,50 @@ def test_the_quick_pass_is_never_given_where_a_verdict_would_be_anything_else():
             found = verdicts(samples, series.spread, least, peers, usual, minimum, recovering=False)
             assert {verdict.outcome for verdict in found} == {"pass"}
     assert 1000 < quick < 4000
+
+
+def test_a_new_way_of_measuring_makes_no_gpu_look_slow_beside_its_like_or_its_past():
+    fleet = Fleet(6).run()
+    fleet.edit = with_software("n1", "n2", "n3", method=2)
+    fleet.gpus = {f"GPU-n{node}-{gpu}": {"compute": 0.85} for node in (1, 2, 3) for gpu in (0, 1)}
+    assert (set(fleet.run(DAY * 1.5).labels().values()), fleet.runs()) == ({"healthy"}, [2] * 6)
+
+
+@pytest.mark.parametrize(
+    ("speed", "count", "scatter", "state", "warning"),
+    [
+        (0.9, 5, 0.002, "degraded", "Some rounds stalled in the matmul ceiling (a spread of 978%)"),
+        (1, 5, 0.002, "healthy", "Some rounds stalled"),
+        (0.9, 15, 0.4, "unknown", "The rounds scatter too much to rely on the matmul ceiling (40%)"),
+    ],
+)
+def test_the_rounds_tell_a_noisy_figure_from_a_slow_gpu(speed, count, scatter, state, warning):
+    def timed(device):
+        rounds = Rounds(count=count, scatter=scatter)
+        ceilings = device.ceilings.replace(matmul_flops=7e14 * speed, matmul_spread=9.78, matmul_rounds=rounds)
+        return device.replace(ceilings=ceilings)
+
+    fleet = Fleet()
+    fleet.edit = on_device(BAD, timed)
+    (caveat,) = fleet.run().status("n2").result.warnings
+    assert (fleet.health("n2").state, caveat.reason, caveat.device) == (state, "NoisyFigure", BAD)
+    assert caveat.message.startswith(warning)
+    assert fleet.status("n1").result.warnings == []
+
+
+def test_copies_to_another_numa_nodes_memory_are_not_held_against_a_gpu():
+    fleet = Fleet()
+    fleet.gpus[BAD] = {"host_link": 0.35}
+    fleet.edit = on_device(BAD, lambda it: it.replace(ceilings=it.ceilings.replace(host_buffer_is_local=False)))
+    assert (fleet.run().health("n2").state, fleet.runs()) == ("healthy", [1] * 4)
+
+
+@pytest.mark.parametrize("reason", ["DeviceBusy", "InsufficientMemory"])
+@pytest.mark.parametrize("extent", ["one GPU", "the whole run"])
+def test_a_card_that_is_held_or_full_is_never_degraded_and_never_passes(reason, extent):
+    fleet = Fleet()
+    bare = on_device(BAD, lambda it: it.replace(block=None, estimate=None, training=None, ceilings=None))
+    fleet.edit = lambda node, result: skipping(reason, measurement="device")(node, bare(node, result))
+    for _ in range(4):
+        fleet.run(DAY * 1.2, failing_on_n2(fleet, reason) if extent == "the whole run" else None)
+        assert (fleet.health("n2").state, fleet.degraded()) == ("unknown", [])

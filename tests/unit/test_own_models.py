@@ -1,6 +1,7 @@
 """`estimate_flops`, `measure_flops` and `convert_block`, on whole models as a user has them."""
 
 import copy
+import re
 from datetime import timedelta
 from types import SimpleNamespace
 
@@ -10,6 +11,7 @@ from torch import nn
 from torch.distributed import HashStore
 from transformers import AutoConfig, AutoModel, AutoModelForCausalLM, PretrainedConfig
 
+from dev.paths import ROOT
 from gpuprofile_agent import convert_block, estimate_flops, measure_flops
 from gpuprofile_agent.devices.team import gloo_group
 from gpuprofile_agent.model.conversion import KNOWN_TO_SHARD
@@ -122,7 +124,21 @@ def test_a_model_like_lit_gpts_needs_no_length_and_takes_training_from_its_mode(
     forward = LENGTH * (2 * (2 * (4 * 32 * 32 + 2 * 32 * 64) + 32 * 300) + 2 * 4 * 32 * LENGTH)
     assert (estimate_flops(model), measure_flops(model, text())) == (3 * forward, 2 * 3 * forward)
     wrapped = nn.Sequential(model).eval()
-    assert (estimate_flops(wrapped), measure_flops(wrapped, text())) == (forward, 2 * forward)
+    with torch.no_grad():
+        assert (estimate_flops(wrapped), measure_flops(wrapped, text())) == (forward, 2 * forward)
+
+
+def test_the_manuals_snippets_count_a_training_step_of_a_model_that_is_in_eval_mode():
+    model = Gpt().eval()
+    forward = estimate_flops(model, training=False, sequence_length=2048)
+    calls = re.findall(r"estimate_flops\(model, [^)…]*2048\)", (ROOT / "docs/library.md").read_text())
+    assert [eval(call, {"estimate_flops": estimate_flops, "model": model}) for call in calls] == [3 * forward] * 2
+
+
+@pytest.mark.parametrize("count", [estimate_flops, lambda model: measure_flops(model, text())], ids=range(2))
+def test_a_count_that_takes_eval_mode_from_a_trainable_model_says_so(count):
+    with pytest.warns(UserWarning, match="eval mode.*a third of a training step. Pass training=True"):
+        count(Gpt().eval())
 
 
 def test_the_meta_device_gives_the_same_count():

@@ -39,7 +39,7 @@ def test_quantised_blocks_stay_within_the_stated_error_for_a_prompt_and_for_cach
 @pytest.mark.parametrize(("quantization", "error"), [("int8", 0.015), ("nf4", 0.11)])
 def test_a_conv1d_is_turned_the_right_way_and_keeps_its_bias(quantization, error):
     block = next(iter(a_bench(a_model("gpt2")).stack.blocks.values()))
-    block.attn.c_proj.bias.normal_()  # a square layer, where the wrong way would raise no error
+    block.attn.c_proj.bias.data.normal_()  # a square layer, where the wrong way would raise no error
     hidden = torch.randn(2, 5, 64)
     expected = block.attn.c_proj(hidden)
     assert quantize(block, quantization, 6.0) == 12 * 64 * 64
@@ -97,9 +97,9 @@ def test_mfu_is_against_the_peak_of_the_dtype_that_does_the_arithmetic(architect
 
 
 def test_a_block_that_quantising_breaks_is_refused(monkeypatch):
-    def spoil(block, *arguments):
-        block.mlp.down_proj.weight.neg_()
-        return quantize(block, *arguments)
+    def spoil(block, **arguments):
+        block.mlp.down_proj.weight.data.neg_()
+        return quantize(block, **arguments)
 
     monkeypatch.setattr(preparation, "quantize", spoil)
     with pytest.raises(Problem, match=r"CannotQuantize: llama cannot run in nf4: a block's output is off by"):

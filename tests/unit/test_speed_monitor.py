@@ -134,7 +134,7 @@ def test_a_peak_that_is_unknown_or_too_low_is_warned_of_once(peak, words):
         for step in range(6):
             monitor.on_train_batch_end(step, step, 1, 100)
     assert [words in str(warning.message) for warning in heard] == [True]
-    assert (log[-1]["throughput/flops_per_sec"], "throughput/device/mfu" in log[-1]) == (100, bool(peak))
+    assert (log[-1]["throughput/flops_per_sec"], "throughput/device/mfu" in log[-1]) == (100, False)
 
 
 @pytest.mark.parametrize(

@@ -3639,7 +3639,8 @@ spec:
                                 minItems: 1
                                 type: array
                               spread:
-                                description: The lowest of the samples' spreads.
+                                description: 'The lowest of the samples'' noise: the scatter of their rounds, or
+                                  their spread where that is unknown.'
                                 maximum: 1000000000.0
                                 minimum: 0
                                 type: number

@@ -820,7 +820,7 @@ spec:
                                         type: integer
                                       scatter:
                                         description: Their relative standard deviation, estimated from the median
-                                          deviation, so that a stall does not raise it.
+                                          deviation, so that one stall does not raise it.
                                         maximum: 1000000000.0
                                         minimum: 0
                                         type: number
@@ -893,7 +893,7 @@ spec:
                                       type: integer
                                     scatter:
                                       description: Their relative standard deviation, estimated from the median
-                                        deviation, so that a stall does not raise it.
+                                        deviation, so that one stall does not raise it.
                                       maximum: 1000000000.0
                                       minimum: 0
                                       type: number
@@ -972,6 +972,25 @@ spec:
                                     maximum: 1.0e+18
                                     type: number
                                     minimum: 0
+                                  rounds:
+                                    description: The block's count, and the scatter of the blocks and of the head
+                                      together.
+                                    properties:
+                                      count:
+                                        description: How many there were.
+                                        maximum: 9007199254740992
+                                        minimum: 1
+                                        type: integer
+                                      scatter:
+                                        description: Their relative standard deviation, estimated from the median
+                                          deviation, so that one stall does not raise it.
+                                        maximum: 1000000000.0
+                                        minimum: 0
+                                        type: number
+                                    required:
+                                    - count
+                                    - scatter
+                                    type: object
                                   fits:
                                     description: Whether the weights and this batch's cache fit.
                                     type: boolean
@@ -1012,6 +1031,25 @@ spec:
                                   maximum: 1.0e+18
                                   type: number
                                   minimum: 0
+                                rounds:
+                                  description: The block's count, and the scatter of the blocks and of the head
+                                    together.
+                                  properties:
+                                    count:
+                                      description: How many there were.
+                                      maximum: 9007199254740992
+                                      minimum: 1
+                                      type: integer
+                                    scatter:
+                                      description: Their relative standard deviation, estimated from the median
+                                        deviation, so that one stall does not raise it.
+                                      maximum: 1000000000.0
+                                      minimum: 0
+                                      type: number
+                                  required:
+                                  - count
+                                  - scatter
+                                  type: object
                               required:
                               - timing
                               - tokensPerSecond
@@ -1073,7 +1111,7 @@ spec:
                                   type: integer
                                 scatter:
                                   description: Their relative standard deviation, estimated from the median deviation,
-                                    so that a stall does not raise it.
+                                    so that one stall does not raise it.
                                   maximum: 1000000000.0
                                   minimum: 0
                                   type: number
@@ -1137,7 +1175,7 @@ spec:
                                   type: integer
                                 scatter:
                                   description: Their relative standard deviation, estimated from the median deviation,
-                                    so that a stall does not raise it.
+                                    so that one stall does not raise it.
                                   maximum: 1000000000.0
                                   minimum: 0
                                   type: number
@@ -1173,7 +1211,7 @@ spec:
                                   type: integer
                                 scatter:
                                   description: Their relative standard deviation, estimated from the median deviation,
-                                    so that a stall does not raise it.
+                                    so that one stall does not raise it.
                                   maximum: 1000000000.0
                                   minimum: 0
                                   type: number
@@ -1202,7 +1240,7 @@ spec:
                                   type: integer
                                 scatter:
                                   description: Their relative standard deviation, estimated from the median deviation,
-                                    so that a stall does not raise it.
+                                    so that one stall does not raise it.
                                   maximum: 1000000000.0
                                   minimum: 0
                                   type: number
@@ -1231,7 +1269,7 @@ spec:
                                   type: integer
                                 scatter:
                                   description: Their relative standard deviation, estimated from the median deviation,
-                                    so that a stall does not raise it.
+                                    so that one stall does not raise it.
                                   maximum: 1000000000.0
                                   minimum: 0
                                   type: number
@@ -1341,7 +1379,7 @@ spec:
                                         type: integer
                                       scatter:
                                         description: Their relative standard deviation, estimated from the median
-                                          deviation, so that a stall does not raise it.
+                                          deviation, so that one stall does not raise it.
                                         maximum: 1000000000.0
                                         minimum: 0
                                         type: number
@@ -1414,7 +1452,7 @@ spec:
                                       type: integer
                                     scatter:
                                       description: Their relative standard deviation, estimated from the median
-                                        deviation, so that a stall does not raise it.
+                                        deviation, so that one stall does not raise it.
                                       maximum: 1000000000.0
                                       minimum: 0
                                       type: number
@@ -1493,6 +1531,25 @@ spec:
                                     maximum: 1.0e+18
                                     type: number
                                     minimum: 0
+                                  rounds:
+                                    description: The block's count, and the scatter of the blocks and of the head
+                                      together.
+                                    properties:
+                                      count:
+                                        description: How many there were.
+                                        maximum: 9007199254740992
+                                        minimum: 1
+                                        type: integer
+                                      scatter:
+                                        description: Their relative standard deviation, estimated from the median
+                                          deviation, so that one stall does not raise it.
+                                        maximum: 1000000000.0
+                                        minimum: 0
+                                        type: number
+                                    required:
+                                    - count
+                                    - scatter
+                                    type: object
                                   fits:
                                     description: Whether the weights and this batch's cache fit.
                                     type: boolean
@@ -1533,6 +1590,25 @@ spec:
                                   maximum: 1.0e+18
                                   type: number
                                   minimum: 0
+                                rounds:
+                                  description: The block's count, and the scatter of the blocks and of the head
+                                    together.
+                                  properties:
+                                    count:
+                                      description: How many there were.
+                                      maximum: 9007199254740992
+                                      minimum: 1
+                                      type: integer
+                                    scatter:
+                                      description: Their relative standard deviation, estimated from the median
+                                        deviation, so that one stall does not raise it.
+                                      maximum: 1000000000.0
+                                      minimum: 0
+                                      type: number
+                                  required:
+                                  - count
+                                  - scatter
+                                  type: object
                               required:
                               - timing
                               - tokensPerSecond
@@ -1622,7 +1698,7 @@ spec:
                             type: integer
                           scatter:
                             description: Their relative standard deviation, estimated from the median deviation,
-                              so that a stall does not raise it.
+                              so that one stall does not raise it.
                             maximum: 1000000000.0
                             minimum: 0
                             type: number
@@ -1680,7 +1756,7 @@ spec:
                             type: integer
                           scatter:
                             description: Their relative standard deviation, estimated from the median deviation,
-                              so that a stall does not raise it.
+                              so that one stall does not raise it.
                             maximum: 1000000000.0
                             minimum: 0
                             type: number
@@ -1709,7 +1785,7 @@ spec:
                             type: integer
                           scatter:
                             description: Their relative standard deviation, estimated from the median deviation,
-                              so that a stall does not raise it.
+                              so that one stall does not raise it.
                             maximum: 1000000000.0
                             minimum: 0
                             type: number

@@ -13,7 +13,7 @@ import transformers
 from gpuprofile_agent.devices.backends import open_device, open_member
 from gpuprofile_agent.devices.nvml import Card
 from gpuprofile_agent.devices.sampler import Sampler
-from gpuprofile_agent.failures import cause_of, is_out_of_memory
+from gpuprofile_agent.failures import cause_of
 from gpuprofile_agent.jobs import BUILDING_BLOCKS, OPENING, WARM_UP, MeasureDevice, MeasureGroup, Note, Stage
 from gpuprofile_agent.measurements.bench import Bench
 from gpuprofile_agent.measurements.plausibility import Unit
@@ -56,7 +56,7 @@ def measure_device(job: MeasureDevice, parent: Parent) -> None:
         return result.replace(devices=[device.replace(telemetry=max(seen, key=lambda it: it.samples, default=None))])
 
     stages = _remaining(list(device_stages(bench, spec)), job.done, result, job.without_blocks)
-    _go_through(stages, result, result.devices[0], store, uuid, parent, _leaves_the_process_sound)
+    _go_through(stages, result, result.devices[0], store, uuid, parent, _worker_can_continue)
     if sampler:
         sampler.close()
 
@@ -78,15 +78,17 @@ def measure_group(job: MeasureGroup, parent: Parent) -> None:
 
     def all_members_failed_alike(error: Exception) -> bool:
         """After any other error, the members could be at different steps."""
-        return isinstance(error, Problem) and not is_fault(error.cause.reason) and _leaves_the_process_sound(error)
+        return isinstance(error, Problem) and not is_fault(error.cause.reason) and _worker_can_continue(error)
 
     stages = _remaining(list(group_stages(bench, job.spec.measurements.block)), job.done, result)
     _go_through(stages, store(result, group), group, store, group.devices[0], parent, all_members_failed_alike)
 
 
-def _leaves_the_process_sound(error: Exception) -> bool:
+def _worker_can_continue(error: Exception) -> bool:
     """A failed capture or an unknown error may have spoilt the CUDA context, which only a new process can replace."""
-    return error.cause.reason != Reason.CAPTURE_FAILED if isinstance(error, Problem) else is_out_of_memory(error)
+    if isinstance(error, Problem):
+        return error.cause.reason != Reason.CAPTURE_FAILED
+    return isinstance(error, torch.OutOfMemoryError)
 
 
 def _remaining(

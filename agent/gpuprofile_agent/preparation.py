@@ -81,8 +81,8 @@ def quantized(bench: Bench, quantization: Quantization, int8_threshold: float) -
         change = partial(quantize, quantization=quantization, int8_threshold=int8_threshold, pulse=bench.pulse)
         share = _changed(bench, change, QUANTIZATION_TOLERANCE[quantization], refusal)
     except Exception as error:
-        if isinstance(error, Problem) or is_out_of_memory(error):
-            raise
+        if isinstance(error, Problem) or is_out_of_memory(error) or bench.hardware.members > 1:
+            raise  # a group's devices have each run these kernels alone already
         bench.hardware.seconds(lambda: None)  # raises if the context is spoilt, and then the card may be at fault
         raise Problem(
             Reason.QUANTIZED_KERNEL_FAILED,

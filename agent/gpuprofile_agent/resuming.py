@@ -45,9 +45,13 @@ class ResumableRun:
             return False
         self.hangs += cause.reason == Reason.WORKER_HUNG
         lost, asked = [stage.measurement], self.spec.measurements
-        if stage.measurement == BUILDING_BLOCKS and cause.reason not in _REFUSALS:
+        if stage.measurement == BUILDING_BLOCKS and (self.done or cause.reason not in _REFUSALS):
             wanted = {"block": asked.block, "estimate": asked.block, "training": asked.training}
-            lost = [name for name, settings in wanted.items() if settings.enabled]
+            device = self.result.devices[0]
+            lost = [name for name, settings in wanted.items() if settings.enabled and not getattr(device, name)]
+            if device.block or not lost:
+                lost.append(OPENING)
+                cause = Cause.of(cause.reason, f"A new worker could not rebuild the blocks to go on. {cause.message}")
             self.without_blocks, remains = True, asked.ceilings.enabled
         else:
             remains = stage.number > 0 and self.done < stage.of

@@ -11,7 +11,7 @@ from gpuprofile_agent.measurements.block import measure_decode, measure_prefill,
 from gpuprofile_agent.measurements.estimate import estimate_memory, estimate_rates, replay_estimate
 from gpuprofile_agent.measurements.matmul import heat, measure_matmul
 from gpuprofile_agent.measurements.peak import find_peak
-from gpuprofile_agent.measurements.plausibility import Unit, measure_plausibly
+from gpuprofile_agent.measurements.plausibility import Unit, measure_against_ceilings
 from gpuprofile_agent.measurements.training import measure_training
 from gpuprofile_api.problems import Problem, Reason
 from gpuprofile_api.result import Block, Ceilings, Decode, Device, Prefill
@@ -42,7 +42,7 @@ def device_stages(bench: Bench, spec: MeasurementSpec) -> Iterator[Planned]:
 
     def train(device: Device) -> Unit:
         measure = partial(measure_training, settings=asked.training, peak=device.peak)
-        return measure_plausibly(bench, device, measure, lambda rate: device.replace(training=rate))
+        return measure_against_ceilings(bench, device, measure, lambda rate: device.replace(training=rate))
 
     if bench.hardware.heat_seconds:
         yield _warm_up(bench, bench.hardware.heat_seconds)
@@ -95,11 +95,11 @@ def _with_prefill(unit: Unit, rate: Prefill) -> Unit:
 def _eager_stages(bench: Bench, settings: BlockSettings) -> Iterator[Planned]:
     def decode(batch_size: int, unit: Unit) -> Unit:
         measure = partial(measure_decode, batch_size=batch_size, context_tokens=settings.context_tokens)
-        return measure_plausibly(bench, unit, measure, partial(_with_decode, unit))
+        return measure_against_ceilings(bench, unit, measure, partial(_with_decode, unit))
 
     def prefill(unit: Unit) -> Unit:
         measure = partial(measure_prefill, tokens=settings.prefill_tokens, peak=unit.peak)
-        return measure_plausibly(bench, unit, measure, partial(_with_prefill, unit))
+        return measure_against_ceilings(bench, unit, measure, partial(_with_prefill, unit))
 
     def memory(unit: Unit) -> Unit:
         return unit.replace(estimate=estimate_memory(bench, settings))
@@ -123,13 +123,13 @@ def _graph_stages(bench: Bench, settings: BlockSettings) -> Iterator[Planned]:
         eager = next((rate for rate in (unit.block or Block()).decode if rate.batch_size == batch_size), None)
         if not eager:
             return unit
-        return measure_plausibly(bench, unit, partial(replay_decode, eager=eager), partial(_with_decode, unit))
+        return measure_against_ceilings(bench, unit, partial(replay_decode, eager=eager), partial(_with_decode, unit))
 
     def prefill(unit: Unit) -> Unit:
         if not unit.block or not unit.block.prefill:
             return unit
         measure = partial(replay_prefill, eager=unit.block.prefill, peak=unit.peak)
-        return measure_plausibly(bench, unit, measure, partial(_with_prefill, unit))
+        return measure_against_ceilings(bench, unit, measure, partial(_with_prefill, unit))
 
     def rates(unit: Unit) -> Unit:
         if not unit.block or not unit.estimate or not (unit.estimate.decode or unit.estimate.prefill):

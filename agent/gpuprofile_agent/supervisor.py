@@ -41,6 +41,7 @@ class _Worker:
     heard_at: float = field(default_factory=time.monotonic)
     at_barrier: bool = False
     wants_turn: bool = False
+    stage_number: int = 0
     unread: bytearray = field(default_factory=bytearray)
 
     def notes_in(self, data: bytes) -> list[Note]:
@@ -99,6 +100,7 @@ class _Crew:
             worker.heard_at = time.monotonic()
             for note in worker.notes_in(data):
                 worker.at_barrier, worker.wants_turn = note.at_barrier, note.wants_turn
+                worker.stage_number = note.stage.number if note.stage else worker.stage_number
                 if note.finished:
                     self._end(worker, note)
                 else:
@@ -117,9 +119,14 @@ class _Crew:
                 self._end(worker, Note(failure=problem.cause, finished=True))
 
     def open_barrier(self) -> None:
-        """Those that want a turn go first, one at a time. One that has ended no longer counts."""
-        if all(worker.at_barrier for worker in self.workers):
-            for worker in [worker for worker in self.workers if worker.wants_turn][:1] or self.workers:
+        """Release the workers at the earliest stage, once all wait. Those that want a turn go first, one at a time.
+
+        A device may take more rounds than the others. They then wait for it at the first round of their next stage.
+        """
+        if self.workers and all(worker.at_barrier for worker in self.workers):
+            earliest = min(worker.stage_number for worker in self.workers)
+            due = [worker for worker in self.workers if worker.stage_number == earliest]
+            for worker in [worker for worker in due if worker.wants_turn][:1] or due:
                 worker.at_barrier, worker.heard_at = False, time.monotonic()
                 worker.write("go")
 

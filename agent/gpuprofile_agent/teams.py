@@ -130,7 +130,7 @@ def _is_sound(device: Device, result: Result) -> bool:
 
 
 def _lacks_blocks(device: Device, result: Result) -> bool:
-    return any(entry.measurement == BUILDING_BLOCKS for entry in result.skipped_by(device))
+    return any(entry.measurement in (OPENING, BUILDING_BLOCKS) for entry in result.skipped_by(device))
 
 
 def _group(team: Sequence[Placed]) -> Group:

@@ -11,7 +11,7 @@ from typing import TypeVar
 
 from gpuprofile_api.noise import noise_of, scatter_of
 from gpuprofile_api.result import Rounds
-from gpuprofile_api.unsteady import MOST_USABLE_NOISE
+from gpuprofile_api.unsteady import MAX_USABLE_NOISE
 
 Step = Callable[[], object]
 T = TypeVar("T")
@@ -47,7 +47,7 @@ class Timing:
 
     @property
     def is_noisy(self) -> bool:
-        return noise_of(self.spread, self.rounds) > MOST_USABLE_NOISE
+        return noise_of(self.spread, self.rounds) > MAX_USABLE_NOISE
 
 
 def wall_seconds(work: Step) -> float:
@@ -128,21 +128,23 @@ class Timer:
 
         return measure(replace(self, barrier=barrier_then_step)), Timing.of(rounds)
 
-    def ratio(self, pairs: Sequence[tuple[float, Step, Step]]) -> float:
+    def ratio(self, pairs: Sequence[tuple[float, Step, Step]], pulse: Callable[[], None] = _nothing) -> float:
         """Return how many times as long the first steps of `pairs` take as the second, each with its pair's weight.
 
         It is the median over short rounds, in which the two steps of a pair follow each other.
         """
         counts = [max(self._steps_per_round(step, 1 / 8 / len(pairs)) for step in steps) for _, *steps in pairs]
-
-        def one_round() -> float:
+        ratios: list[float] = []
+        spent, fewest = 0.0, self.budget.rounds
+        while len(ratios) < fewest or (len(ratios) <= 4 * fewest and spent < self.budget.step_seconds):
+            pulse()
             first = second = 0.0
             for (weight, step, reference), count in zip(pairs, counts, strict=True):
-                first += weight * self.run(step, count) / count
-                second += weight * self.run(reference, count) / count
-            return first / second
-
-        return statistics.median(one_round() for _ in range(4 * self.budget.rounds + 1))
+                seconds = self.run(step, count), self.run(reference, count)
+                first, second = first + weight * seconds[0] / count, second + weight * seconds[1] / count
+                spent += sum(seconds)
+            ratios.append(first / second)
+        return statistics.median(ratios)
 
     def _steps_per_round(self, step: Step, share: float = 1) -> int:
         """Warm `step` up, and return how many of it fill that share of a round."""

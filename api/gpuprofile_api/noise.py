@@ -5,13 +5,14 @@ from collections.abc import Iterator, Sequence
 from statistics import median
 
 from gpuprofile_api.base import six_digits
-from gpuprofile_api.result import Ceilings, Rounds
+from gpuprofile_api.result import Ceilings, EstimatedDecode, EstimatedPrefill, Rate, Rounds
 
 FEWEST_PEERS = 3
 
 _FLEET_DEVIATIONS, _OWN_SPREADS = 3, 2
 _MAD_TO_DEVIATION = 1.4826
 _USUAL_ROUNDS = 5
+_DEVIATIONS_TO_FASTEST = 2.5
 
 
 def robust_deviation(values: Sequence[float], middle: float) -> float:
@@ -20,9 +21,12 @@ def robust_deviation(values: Sequence[float], middle: float) -> float:
 
 
 def scatter_of(seconds: Sequence[float]) -> float:
-    """Estimate the relative standard deviation of rounds, in a way that a stalled round does not move."""
+    """Estimate the relative standard deviation of rounds, in a way that a few stalled rounds do not move."""
+    middle = median(seconds)
     # The median deviation of a few values is too low, by about this factor (Croux and Rousseeuw, 1992).
-    return robust_deviation(seconds, median(seconds)) * len(seconds) / (len(seconds) - 0.8)
+    deviation = robust_deviation(seconds, middle) * len(seconds) / (len(seconds) - 0.8)
+    # Where most rounds stalled alike, they agree with each other, and only the fastest round shows it.
+    return max(deviation, math.log(middle / min(seconds)) / _DEVIATIONS_TO_FASTEST)
 
 
 def noise_of(spread: float | None, rounds: Rounds | None) -> float:
@@ -31,6 +35,11 @@ def noise_of(spread: float | None, rounds: Rounds | None) -> float:
     A figure from an earlier release has no rounds, and only its spread is known.
     """
     return six_digits(rounds.scatter * math.sqrt(_USUAL_ROUNDS / rounds.count)) if rounds else spread or 0
+
+
+def estimate_noise(estimate: EstimatedDecode | EstimatedPrefill, block: Rate | None) -> float:
+    """An estimate from an earlier release has no rounds of its own, and takes the noise of its block."""
+    return noise_of(block.spread, estimate.rounds or block.rounds) if block else noise_of(None, estimate.rounds)
 
 
 def ceiling_figures(ceilings: Ceilings) -> Iterator[tuple[str, float, float]]:

@@ -93,7 +93,7 @@ class Rounds(Document):
     count: PositiveCount
     """How many there were."""
     scatter: Spread
-    """Their relative standard deviation, estimated from the median deviation, so that a stall does not raise it."""
+    """Their relative standard deviation, estimated from the median deviation, so that one stall does not raise it."""
 
 
 class Rate(Document):
@@ -144,6 +144,8 @@ class EstimatedPrefill(Timed):
 
     tokens_per_second: Figure
     """Through the whole model."""
+    rounds: Rounds | None = None
+    """The block's count, and the scatter of the blocks and of the head together."""
 
 
 class EstimatedDecode(Timed):
@@ -153,6 +155,8 @@ class EstimatedDecode(Timed):
     """Sequences in a step. The rate counts all of them."""
     tokens_per_second: Figure
     """Through the whole model."""
+    rounds: Rounds | None = None
+    """The block's count, and the scatter of the blocks and of the head together."""
     fits: bool
     """Whether the weights and this batch's cache fit."""
     min_devices: PositiveCount

@@ -8,9 +8,9 @@ from gpuprofile_api.problems import Concern
 from gpuprofile_api.result import MAX_WARNINGS, Caveat, Device, Group, Result, Rounds
 
 # By default, health gives no verdict on a figure that is much noisier than this.
-MOST_USABLE_NOISE = 0.1
+MAX_USABLE_NOISE = 0.1
 # Of five equal rounds, one must take over twice its time to give this spread.
-MOST_QUIET_SPREAD = 0.5
+_SPREAD_OF_A_STALL = 0.5
 
 _Timed = tuple[str, float | None, Rounds | None]
 """A figure's name in words, its spread and its rounds."""
@@ -31,9 +31,9 @@ def with_noise_warnings(result: Result) -> Result:
 def _message(figures: Iterator[_Timed]) -> str | None:
     noisy, stalled = [], []
     for name, spread, rounds in figures:
-        if noise_of(spread, rounds) > MOST_USABLE_NOISE:
+        if noise_of(spread, rounds) > MAX_USABLE_NOISE:
             noisy.append(f"{name} ({rounds.scatter if rounds else spread:.0%})")
-        elif (spread or 0) > MOST_QUIET_SPREAD:
+        elif (spread or 0) > _SPREAD_OF_A_STALL:
             stalled.append(f"{name} (a spread of {spread:.0%})")
     sentences = []
     if noisy:
@@ -49,6 +49,11 @@ def _of_block(unit: Device | Group, owner: str = "") -> Iterator[_Timed]:
             yield f"{owner}decode at batch size {decode.batch_size}", decode.spread, decode.rounds
         if prefill := unit.block.prefill:
             yield f"{owner}prefill", prefill.spread, prefill.rounds
+    if estimate := unit.estimate:
+        for whole in estimate.decode:
+            yield f"{owner}estimated decode at batch size {whole.batch_size}", None, whole.rounds
+        if estimate.prefill:
+            yield f"{owner}estimated prefill", None, estimate.prefill.rounds
 
 
 def _of_device(device: Device) -> Iterator[_Timed]:

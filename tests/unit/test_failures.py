@@ -93,6 +93,19 @@ def test_an_int8_kernel_that_fails_at_its_first_product_leaves_the_ceilings(monk
     assert (figures(result.devices[0]), is_fault(reason)) == ({"ceilings.matmul", "ceilings.memory"}, spoils)
 
 
+def test_a_new_worker_with_no_room_for_the_blocks_keeps_the_figures_and_says_what_is_lost(monkeypatch):
+    def fail(*_, **__):
+        monkeypatch.setattr(Context, "free_bytes", lambda _: 10**6)  # the old process still holds its memory
+        raise RuntimeError(ILLEGAL_ACCESS)
+
+    monkeypatch.setattr(stages, "measure_training", fail)
+    result = measure_in_process(monkeypatch, Context, **SETTINGS)
+    assert absent(result) == [("training", "GPU-0", "MeasurementFailed")] + [
+        (name, "GPU-0", "BlockTooLarge") for name in ("training", "device")
+    ]
+    assert figures(result.devices[0]) == ALL - {"training"}
+
+
 def test_a_model_that_cannot_be_measured_still_ends_the_run_at_once(monkeypatch):
     loops = a_model(model_type="dory", head_dim=16, n_input_layers=1, n_recurrent_layers=2, n_output_layers=1)
     titles = []
@@ -105,7 +118,7 @@ def test_a_device_that_keeps_hanging_is_given_up_and_says_so(monkeypatch):
     def hang(*_, **__):
         raise Problem(Reason.WORKER_HUNG, "It was silent.")
 
-    monkeypatch.setattr("gpuprofile_agent.measuring._leaves_the_process_sound", lambda _: False)
+    monkeypatch.setattr("gpuprofile_agent.measuring._worker_can_continue", lambda _: False)
     for name in ("measure_memory", "measure_decode", "measure_prefill"):
         monkeypatch.setattr(stages, name, hang)
     result = measure_in_process(monkeypatch, Context, **SETTINGS)

@@ -112,6 +112,12 @@ def test_so_does_a_users_frozen_block_with_any_strided_input(strided):
     torch.testing.assert_close(output, expected)
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_a_frozen_block_can_still_be_scripted():
+    block, hidden = convert_block(torch.nn.Sequential(torch.nn.Linear(8, 4))), torch.randn(3, 5, 8)[:, -1:]
+    torch.testing.assert_close(torch.jit.script(block)(hidden), block(hidden))
+
+
 @pytest.mark.parametrize("takes_grouped_heads", [True, False], ids=["H100", "T4"])
 def test_grouped_heads_reach_torch_only_where_a_fused_kernel_takes_them(monkeypatch, takes_grouped_heads):
     from transformers.integrations import sdpa_attention

@@ -7,7 +7,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from gpuprofile_agent.devices.nvml import open_card
-from gpuprofile_agent.measurements import bandwidth, matmul
+from gpuprofile_agent.measurements import bandwidth, matmul, plausibility
 from gpuprofile_agent.measurements.bench import Bench
 from gpuprofile_agent.measurements.datasheet import impossible_rate
 from gpuprofile_agent.measurements.matmul import Product, measure_matmul
@@ -202,3 +202,36 @@ def test_a_stored_result_of_an_earlier_release_loses_only_its_impossible_share()
     ]
     assert headline(published, spec).training_mfu is None
     assert without_impossible_shares(published) is published
+
+
+@pytest.mark.parametrize(
+    ("error", "reason"),
+    [
+        (torch.OutOfMemoryError("CUDA out of memory."), None),
+        (Problem("ImpossibleRate", "The ceiling's own."), None),
+        (Problem("CaptureFailed", "CUDA refused."), "CaptureFailed"),
+    ],
+    ids=["no room", "impossible ceiling", "spoilt context"],
+)
+def test_a_second_measurement_that_cannot_be_taken_leaves_the_first_rate(monkeypatch, error, reason):
+    def fail(*_):
+        raise error
+
+    monkeypatch.setattr(plausibility, "interleaved_with_matmul", fail)
+    result = measure_in_process(monkeypatch, Scripted(flops=40e12), device={"peakTflops": 1}, measurements=LENGTHS)
+    assert (absent(result).get("block.prefill"), bool(result.devices[0].block.prefill)) == (reason, not reason)
+
+
+def test_an_estimate_is_as_noisy_as_its_head_makes_it(monkeypatch):
+    class UnsteadyHead(Scripted):
+        calls = 0
+
+        def speed(self, left, right, is_ceiling):
+            self.calls += right.shape[1] == 30_000
+            return 1e9 / 2 ** (self.calls % 2) if right.shape[1] == 30_000 else 1e9
+
+    asked = LENGTHS | {"ceilings": {"enabled": False}}
+    result = measure_in_process(monkeypatch, UnsteadyHead(), model=a_model(vocab_size=30_000), measurements=asked)
+    (device,) = result.devices
+    assert device.block.decode[0].rounds.scatter == 0
+    assert "rely on estimated decode at batch size 1" in result.warnings[0].message

@@ -2,6 +2,7 @@
 
 import random
 from functools import partial
+from itertools import pairwise
 from statistics import fmean
 
 import pytest
@@ -108,3 +109,17 @@ def test_the_longest_step_within_the_budget_is_found_without_trying_a_longer_one
 def test_a_slow_first_call_does_not_shorten_the_step():
     device = QueuedDevice()
     assert device.timer().climb([lambda: lambda: device.step(0.001 if device.now else 10)] * 5) == 4
+
+
+@pytest.mark.parametrize("slowdown", [1.5, 20])
+def test_a_stall_of_most_rounds_is_outlasted_and_not_taken_for_a_slow_device(slowdown):
+    device = QueuedDevice()
+    timing = device.timer().time(lambda: device.step(0.01 * (slowdown if device.log.count("gap") in (3, 4, 5) else 1)))
+    assert (timing.seconds, timing.rounds.count) == (pytest.approx(0.01), 7)
+
+
+def test_a_ratio_of_slow_steps_takes_few_rounds_and_is_never_silent_for_long():
+    device, pulses = QueuedDevice(), [0]
+    pairs = [(1, partial(device.step, 5), partial(device.step, 2.5))]
+    assert device.timer().ratio(pairs, lambda: pulses.append(device.now)) == 2
+    assert (len(pulses), max(later - earlier for earlier, later in pairwise(pulses))) == (6, 15)

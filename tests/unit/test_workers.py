@@ -82,16 +82,16 @@ def test_a_worker_that_is_killed_is_replaced_for_the_measurements_that_remain(wa
 def test_no_worker_starts_a_round_before_the_other_is_ready_for_it():
     spec = MeasurementSpec(device={"type": "cpu", "peakTflops": 1}, measurements={"block": OFF, "ceilings": OFF})
     job = runner.MeasureDevice(model=a_model(), spec=spec, backend="cpu", index=0, so_far=a_result())
-    arrivals = []
+    stages, arrivals = {}, []
 
     def listen(index, note):
-        if note.at_barrier:
+        stages[index] = note.stage.measurement if note.stage else stages.get(index)
+        if note.at_barrier and stages[index] == "training":
             arrivals.append(index)
 
     # The second has five rounds more before the same training step, so the two drift apart unless they are held.
     supervise([job, job.replace(spec=spec.replace(device=spec.device.replace(peak_tflops=None)))], listen)
     assert [sorted(arrivals[start : start + 2]) for start in range(0, 10, 2)] == [[0, 1]] * 5
-    assert arrivals[10:] == [1] * 5
 
 
 def test_workers_that_want_a_turn_go_one_at_a_time_while_all_others_wait(cold_start, tmp_path, monkeypatch):

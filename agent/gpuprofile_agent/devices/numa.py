@@ -13,7 +13,7 @@ def usable_cpus_near(domain: int, bus: int, device: int, root: Path = Path("/"))
     """
     try:
         node = int((root / f"sys/bus/pci/devices/{domain:04x}:{bus:02x}:{device:02x}.0/numa_node").read_text())
-        folder = root / f"sys/devices/system/node/node{max(node, 0)}"  # -1 stands for a host with one node
+        folder = root / f"sys/devices/system/node/node{max(node, 0)}"  # -1 is no node, which torch too takes as 0
         cpus = {int(link.name.removeprefix("cpu")) for link in folder.glob("cpu[0-9]*")}
     except (OSError, ValueError):
         return None

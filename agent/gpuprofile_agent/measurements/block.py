@@ -73,11 +73,11 @@ def replay_prefill(bench: Bench, eager: Prefill, peak: Peak | None) -> Prefill:
 def growing_cache_slowdown(bench: Bench, decode: Decode) -> float:
     """Return how many times as long the step takes with transformers' usual cache, which it copies at every token."""
     shape = decode.batch_size, decode.context_tokens
-    _require_decode_memory(bench, *shape, caches_held=4)
-
-    growing, in_place = (_eager(decode_workloads(bench, *shape, in_place=each)) for each in (False, True))
+    _require_decode_memory(bench, *shape)
+    # In this order, no more than three caches are held at once.
+    in_place, growing = (_eager(decode_workloads(bench, *shape, in_place=each)) for each in (True, False))
     pairs = [(kind.count, step, reference) for (kind, step), (_, reference) in zip(growing, in_place, strict=True)]
-    return max(1, bench.timer.ratio(pairs))
+    return max(1, bench.timer.ratio(pairs, bench.pulse))
 
 
 def decode_workloads(bench: Bench, batch_size: int, context_tokens: int, in_place: bool = True) -> Workloads:
@@ -92,12 +92,12 @@ def prefill_workloads(bench: Bench, tokens: int) -> Workloads:
     return [(call.kind, _workload(bench, call, None)) for call in bench.stack.record(1, tokens)]
 
 
-def _require_decode_memory(bench: Bench, batch_size: int, context_tokens: int, caches_held: int = 3) -> None:
+def _require_decode_memory(bench: Bench, batch_size: int, context_tokens: int) -> None:
     cache_bytes = bench.stack.cache_bytes(context_tokens)
     # Filling the cache copies it, and attention may widen it to one key and value for each head.
     widened = max(2 * k.attention_width * min(context_tokens, k.window or context_tokens) for k in cache_bytes)
     bench.require_memory(
-        batch_size * (caches_held * sum(cache_bytes.values()) + widened * bench.dtype.itemsize)
+        batch_size * (3 * sum(cache_bytes.values()) + widened * bench.dtype.itemsize)
         + bench.activation_bytes(batch_size, 4, context_tokens),
         f"Decode at batch size {batch_size}",
         _DECODE_ADVICE,

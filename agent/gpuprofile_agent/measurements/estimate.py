@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 
@@ -12,7 +12,7 @@ from gpuprofile_agent.measurements.block import growing_cache_slowdown
 from gpuprofile_agent.measurements.workload import Workload
 from gpuprofile_agent.model.sizes import stored_bytes
 from gpuprofile_agent.timer import Step
-from gpuprofile_api.result import Block, Decode, Estimate, EstimatedDecode, EstimatedPrefill, Prefill
+from gpuprofile_api.result import Block, Decode, Estimate, EstimatedDecode, EstimatedPrefill, Prefill, Rounds
 from gpuprofile_api.spec import BlockSettings
 
 # The rest is for activations, the allocator and the driver.
@@ -33,21 +33,21 @@ def estimate_rates(bench: Bench, block: Block, estimate: Estimate) -> Estimate:
     slowdowns = [growing_cache_slowdown(bench, decode) for decode in block.decode]
     with bench.stack.without_blocks(bench.pulse) as make_step:
 
-        def rate(of_block: Decode | Prefill, slowdown: float = 1) -> float:
+        def rate(of_block: Decode | Prefill, slowdown: float = 1) -> dict[str, Any]:
             return _whole_rate(bench, of_block, make_step(*_shape(of_block)), slowdown)
 
         def decode(of_block: Decode, memory: Estimate, slowdown: float) -> EstimatedDecode:
             return EstimatedDecode(
                 batch_size=of_block.batch_size,
-                tokens_per_second=rate(of_block, slowdown),
                 timing="eager",
                 fits=memory.fits,
                 min_devices=memory.min_devices,
+                **rate(of_block, slowdown),
             )
 
         return estimate.replace(
             decode=list(map(decode, block.decode, memories, slowdowns)),
-            prefill=block.prefill and EstimatedPrefill(tokens_per_second=rate(block.prefill), timing="eager"),
+            prefill=block.prefill and EstimatedPrefill(timing="eager", **rate(block.prefill)),
         )
 
 
@@ -62,7 +62,7 @@ def replay_estimate(bench: Bench, block: Block, estimate: Estimate) -> Estimate:
                 return eager
             workload = outer_workload(bench, make_step(*_shape(of_block)))
             return eager.replace_checked(
-                tokens_per_second=_whole_rate(bench, of_block, workload.replayed(bench.hardware)),
+                **_whole_rate(bench, of_block, workload.replayed(bench.hardware)),
                 eager_tokens_per_second=eager.tokens_per_second,
                 timing="graph",
             )
@@ -85,10 +85,17 @@ def _shape(of_block: Decode | Prefill) -> tuple[int, int]:
     return (of_block.batch_size, 1) if isinstance(of_block, Decode) else (1, of_block.tokens)
 
 
-def _whole_rate(bench: Bench, of_block: Decode | Prefill, around: Step, slowdown: float = 1) -> float:
+def _whole_rate(bench: Bench, of_block: Decode | Prefill, around: Step, slowdown: float = 1) -> dict[str, Any]:
+    """Return an estimate's rate and its rounds, from a block's rate and the step that surrounds the blocks."""
     timer = bench.timer if isinstance(of_block, Decode) else bench.timer.brief  # it is a small part of a prefill
-    per_token = timer.time(around).seconds / math.prod(_shape(of_block))
-    return 1 / (slowdown * bench.anatomy.model.layers / of_block.tokens_per_second + per_token)
+    timing, rounds = timer.time(around), of_block.rounds
+    in_blocks = slowdown * bench.anatomy.model.layers / of_block.tokens_per_second
+    outside = timing.seconds / math.prod(_shape(of_block))
+    if rounds:
+        scatter_outside = timing.rounds.scatter * math.sqrt(rounds.count / timing.rounds.count)
+        scatter = (in_blocks * rounds.scatter + outside * scatter_outside) / (in_blocks + outside)
+        rounds = Rounds(count=rounds.count, scatter=scatter)
+    return {"tokens_per_second": 1 / (in_blocks + outside), "rounds": rounds}
 
 
 def _require_head_memory(bench: Bench, block: Block) -> None:

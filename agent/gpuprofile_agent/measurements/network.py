@@ -32,7 +32,7 @@ _PAYLOAD_SECONDS = 0.5
 _BUDGET = Budget(gap_seconds=0)
 
 
-class _Sending(NamedTuple):
+class _SendRate(NamedTuple):
     """One end's figures, as plain numbers that can be sent to the other end."""
 
     bytes_per_second: float
@@ -84,7 +84,7 @@ def _gpu() -> torch.device:
     return open_device("cuda", 0).torch_device
 
 
-def _drive(link: "_Link", pulse: Callable[[], None]) -> tuple[Timing, _Sending]:
+def _drive(link: "_Link", pulse: Callable[[], None]) -> tuple[Timing, _SendRate]:
     """Return the round trip, and how fast this end sends."""
     timer = Timer(barrier=pulse, budget=_BUDGET)
     round_trip = timer.time(link.step(1))
@@ -94,7 +94,7 @@ def _drive(link: "_Link", pulse: Callable[[], None]) -> tuple[Timing, _Sending]:
     link.finish()
     # A step includes the answer's way back, which is no part of the bandwidth.
     seconds = transfer.seconds - min(round_trip.seconds, transfer.seconds / 2)
-    return round_trip, _Sending(size / seconds, transfer.spread, transfer.rounds.count, transfer.rounds.scatter)
+    return round_trip, _SendRate(size / seconds, transfer.spread, transfer.rounds.count, transfer.rounds.scatter)
 
 
 class _Link:
@@ -137,11 +137,11 @@ class _Link:
                     break
             pulse()
 
-    def swap(self, figures: _Sending) -> _Sending:
+    def swap(self, figures: _SendRate) -> _SendRate:
         both = [torch.zeros(len(figures), dtype=torch.float64) for _ in range(2)]
         self._control.allgather([both], [torch.tensor(figures, dtype=torch.float64)]).wait()
         self._control.barrier().wait()
-        return _Sending(*both[self._peer].tolist())
+        return _SendRate(*both[self._peer].tolist())
 
     def _announce(self, size: int) -> None:
         if self._size:

@@ -7,20 +7,27 @@ stands. A share that is still above 100% is removed from the finished result, by
 from collections.abc import Callable
 from typing import TypeVar
 
+import torch
+
+from gpuprofile_agent.failures import is_out_of_memory
 from gpuprofile_agent.measurements.bandwidth import interleaved_with_memory
 from gpuprofile_agent.measurements.bench import Bench
 from gpuprofile_agent.measurements.datasheet import impossible_rate
 from gpuprofile_agent.measurements.matmul import MatmulRate, interleaved_with_matmul
 from gpuprofile_agent.measurements.peak import arithmetic_dtype
 from gpuprofile_agent.model.flops import CHECKPOINTED_FACTOR, TRAINING_FACTOR
-from gpuprofile_api.problems import Problem, is_fault
+from gpuprofile_api.problems import Problem, Reason
 from gpuprofile_api.result import Ceilings, Decode, Device, Group, Prefill, Training
 
 Unit = Device | Group
 BlockRate = TypeVar("BlockRate", Decode, Prefill, Training)
 
+# When the second measurement ends for one of these reasons, nothing speaks against the first. An impossible rate that
+# is raised there is the ceiling's own.
+_FIRST_RATE_STANDS = (Reason.INSUFFICIENT_MEMORY, Reason.TOO_SLOW, Reason.NOT_CAPTURABLE, Reason.IMPOSSIBLE_RATE)
 
-def measure_plausibly(
+
+def measure_against_ceilings(
     bench: Bench, unit: Unit, measure: Callable[[Bench], BlockRate], store: Callable[[BlockRate], Unit]
 ) -> Unit:
     """Return what `store` makes of the measured rate, with any ceiling that was found to be higher.
@@ -31,7 +38,10 @@ def measure_plausibly(
     def attempt(bench: Bench) -> tuple[BlockRate, Problem | None]:
         clocked, clocks = bench.with_clock_log()
         rate = measure(clocked)
-        least_flops = _flops(bench, rate, attention_share=0.5) / bench.hardware.members
+        # CUDA's fused attention runs float32 on tensor cores, which the float32 peak does not bound.
+        least_flops = (
+            _flops(bench, rate, attention_share=0 if bench.dtype == torch.float32 else 0.5) / bench.hardware.members
+        )
         return rate, impossible_rate(bench, least_flops, arithmetic_dtype(bench), clocks)
 
     rate, impossible = attempt(bench)
@@ -44,9 +54,9 @@ def measure_plausibly(
         elif impossible or _above_compute_ceiling(bench, rate, unit):
             (rate, impossible), matmul = interleaved_with_matmul(bench, arithmetic_dtype(bench), attempt)
             measured = _with_higher_matmul(bench, store(rate), matmul)
-    except Problem as problem:
-        if is_fault(problem.cause.reason):
-            raise  # Otherwise there was no room for both at once, and the first measurement stands.
+    except Exception as error:
+        if not (error.cause.reason in _FIRST_RATE_STANDS if isinstance(error, Problem) else is_out_of_memory(error)):
+            raise
     if impossible:
         raise impossible
     return measured

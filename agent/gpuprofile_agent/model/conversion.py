@@ -65,7 +65,7 @@ def convert_block(
 
     block.to(target)
     if freeze:
-        _freeze(block)
+        block.requires_grad_(False)
     if team:
         for tensor in (*block.parameters(), *block.buffers()):
             team.take_firsts(tensor.data)
@@ -81,24 +81,25 @@ def convert_block(
         quantize(block, chosen, int8_threshold)
         if fault := _fault(probe(), output, QUANTIZATION_TOLERANCE[chosen]):
             raise Problem(Reason.CANNOT_QUANTIZE, f"{name} cannot run in {chosen}: {fault}.")
+    if freeze:
+        _avoid_batched_products(block)
     return block
 
 
-def _freeze(block: nn.Module) -> None:
-    block.requires_grad_(False)
+def _avoid_batched_products(block: nn.Module) -> None:
     for layer in block.modules():
         if isinstance(layer, nn.Linear) and _as_plain_rows not in layer._forward_pre_hooks.values():
             layer.register_forward_pre_hook(_as_plain_rows)
 
 
-def _as_plain_rows(layer: nn.Module, args: tuple[Any, ...]) -> tuple[Any, ...] | None:
+def _as_plain_rows(layer: nn.Module, args: tuple[Tensor]) -> tuple[Tensor]:
     """Given a frozen weight and a strided input, torch would multiply by a batch of copies of the weight, slowly."""
-    if not args or args[0].is_nested:
-        return None
-    rows, strides = args[0], args[0].stride()
-    if all(strides[n] == strides[n + 1] * rows.shape[n + 1] for n in range(rows.dim() - 2)):
-        return None
-    return rows.clone(memory_format=torch.contiguous_format), *args[1:]  # contiguous() ignores a dimension of 1
+    if len(args) == 1 and not args[0].is_nested:
+        rows = args[0]
+        for n in range(rows.dim() - 2):
+            if rows.stride(n) != rows.stride(n + 1) * rows.size(n + 1):
+                return (rows.clone(memory_format=torch.contiguous_format),)  # contiguous() ignores a dimension of 1
+    return args
 
 
 def _check_quantization(block: nn.Module, name: str, wanted: str, threshold: float, on: torch.device) -> Quantization:

@@ -2087,7 +2087,7 @@ spec:
                                         type: integer
                                       scatter:
                                         description: Their relative standard deviation, estimated from the median
-                                          deviation, so that a stall does not raise it.
+                                          deviation, so that one stall does not raise it.
                                         maximum: 1000000000.0
                                         minimum: 0
                                         type: number
@@ -2160,7 +2160,7 @@ spec:
                                       type: integer
                                     scatter:
                                       description: Their relative standard deviation, estimated from the median
-                                        deviation, so that a stall does not raise it.
+                                        deviation, so that one stall does not raise it.
                                       maximum: 1000000000.0
                                       minimum: 0
                                       type: number
@@ -2239,6 +2239,25 @@ spec:
                                     maximum: 1.0e+18
                                     type: number
                                     minimum: 0
+                                  rounds:
+                                    description: The block's count, and the scatter of the blocks and of the head
+                                      together.
+                                    properties:
+                                      count:
+                                        description: How many there were.
+                                        maximum: 9007199254740992
+                                        minimum: 1
+                                        type: integer
+                                      scatter:
+                                        description: Their relative standard deviation, estimated from the median
+                                          deviation, so that one stall does not raise it.
+                                        maximum: 1000000000.0
+                                        minimum: 0
+                                        type: number
+                                    required:
+                                    - count
+                                    - scatter
+                                    type: object
                                   fits:
                                     description: Whether the weights and this batch's cache fit.
                                     type: boolean
@@ -2279,6 +2298,25 @@ spec:
                                   maximum: 1.0e+18
                                   type: number
                                   minimum: 0
+                                rounds:
+                                  description: The block's count, and the scatter of the blocks and of the head
+                                    together.
+                                  properties:
+                                    count:
+                                      description: How many there were.
+                                      maximum: 9007199254740992
+                                      minimum: 1
+                                      type: integer
+                                    scatter:
+                                      description: Their relative standard deviation, estimated from the median
+                                        deviation, so that one stall does not raise it.
+                                      maximum: 1000000000.0
+                                      minimum: 0
+                                      type: number
+                                  required:
+                                  - count
+                                  - scatter
+                                  type: object
                               required:
                               - timing
                               - tokensPerSecond
@@ -2340,7 +2378,7 @@ spec:
                                   type: integer
                                 scatter:
                                   description: Their relative standard deviation, estimated from the median deviation,
-                                    so that a stall does not raise it.
+                                    so that one stall does not raise it.
                                   maximum: 1000000000.0
                                   minimum: 0
                                   type: number
@@ -2404,7 +2442,7 @@ spec:
                                   type: integer
                                 scatter:
                                   description: Their relative standard deviation, estimated from the median deviation,
-                                    so that a stall does not raise it.
+                                    so that one stall does not raise it.
                                   maximum: 1000000000.0
                                   minimum: 0
                                   type: number
@@ -2440,7 +2478,7 @@ spec:
                                   type: integer
                                 scatter:
                                   description: Their relative standard deviation, estimated from the median deviation,
-                                    so that a stall does not raise it.
+                                    so that one stall does not raise it.
                                   maximum: 1000000000.0
                                   minimum: 0
                                   type: number
@@ -2469,7 +2507,7 @@ spec:
                                   type: integer
                                 scatter:
                                   description: Their relative standard deviation, estimated from the median deviation,
-                                    so that a stall does not raise it.
+                                    so that one stall does not raise it.
                                   maximum: 1000000000.0
                                   minimum: 0
                                   type: number
@@ -2498,7 +2536,7 @@ spec:
                                   type: integer
                                 scatter:
                                   description: Their relative standard deviation, estimated from the median deviation,
-                                    so that a stall does not raise it.
+                                    so that one stall does not raise it.
                                   maximum: 1000000000.0
                                   minimum: 0
                                   type: number
@@ -2608,7 +2646,7 @@ spec:
                                         type: integer
                                       scatter:
                                         description: Their relative standard deviation, estimated from the median
-                                          deviation, so that a stall does not raise it.
+                                          deviation, so that one stall does not raise it.
                                         maximum: 1000000000.0
                                         minimum: 0
                                         type: number
@@ -2681,7 +2719,7 @@ spec:
                                       type: integer
                                     scatter:
                                       description: Their relative standard deviation, estimated from the median
-                                        deviation, so that a stall does not raise it.
+                                        deviation, so that one stall does not raise it.
                                       maximum: 1000000000.0
                                       minimum: 0
                                       type: number
@@ -2760,6 +2798,25 @@ spec:
                                     maximum: 1.0e+18
                                     type: number
                                     minimum: 0
+                                  rounds:
+                                    description: The block's count, and the scatter of the blocks and of the head
+                                      together.
+                                    properties:
+                                      count:
+                                        description: How many there were.
+                                        maximum: 9007199254740992
+                                        minimum: 1
+                                        type: integer
+                                      scatter:
+                                        description: Their relative standard deviation, estimated from the median
+                                          deviation, so that one stall does not raise it.
+                                        maximum: 1000000000.0
+                                        minimum: 0
+                                        type: number
+                                    required:
+                                    - count
+                                    - scatter
+                                    type: object
                                   fits:
                                     description: Whether the weights and this batch's cache fit.
                                     type: boolean
@@ -2800,6 +2857,25 @@ spec:
                                   maximum: 1.0e+18
                                   type: number
                                   minimum: 0
+                                rounds:
+                                  description: The block's count, and the scatter of the blocks and of the head
+                                    together.
+                                  properties:
+                                    count:
+                                      description: How many there were.
+                                      maximum: 9007199254740992
+                                      minimum: 1
+                                      type: integer
+                                    scatter:
+                                      description: Their relative standard deviation, estimated from the median
+                                        deviation, so that one stall does not raise it.
+                                      maximum: 1000000000.0
+                                      minimum: 0
+                                      type: number
+                                  required:
+                                  - count
+                                  - scatter
+                                  type: object
                               required:
                               - timing
                               - tokensPerSecond
@@ -2889,7 +2965,7 @@ spec:
                             type: integer
                           scatter:
                             description: Their relative standard deviation, estimated from the median deviation,
-                              so that a stall does not raise it.
+                              so that one stall does not raise it.
                             maximum: 1000000000.0
                             minimum: 0
                             type: number
@@ -2947,7 +3023,7 @@ spec:
                             type: integer
                           scatter:
                             description: Their relative standard deviation, estimated from the median deviation,
-                              so that a stall does not raise it.
+                              so that one stall does not raise it.
                             maximum: 1000000000.0
                             minimum: 0
                             type: number
@@ -2976,7 +3052,7 @@ spec:
                             type: integer
                           scatter:
                             description: Their relative standard deviation, estimated from the median deviation,
-                              so that a stall does not raise it.
+                              so that one stall does not raise it.
                             maximum: 1000000000.0
                             minimum: 0
                             type: number

@@ -4,8 +4,8 @@ import sys
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from gpuprofile_api.noise import ceiling_figures, noise_of
-from gpuprofile_api.result import Device, Group, Peak, Rate, Result, TimingMode
+from gpuprofile_api.noise import ceiling_figures, estimate_noise, noise_of
+from gpuprofile_api.result import Device, Group, Peak, Result, TimingMode
 
 _PEAKS = {
     "datasheet": "against the datasheet peak",
@@ -67,24 +67,25 @@ def measures(unit: Device | Group, result: Result, batch_size: int) -> Iterator[
         decode, prefill = decodes.get(batch_size), unit.block.prefill if unit.block else None
         if whole := next((entry for entry in estimate.decode if entry.batch_size == batch_size), None):
             lengths = f"batch {batch_size}", f"context {decode.context_tokens}" if decode else None
-            yield DECODE, timed(whole.tokens_per_second, _noise(decode), whole.timing, *lengths)
+            yield DECODE, timed(whole.tokens_per_second, estimate_noise(whole, decode), whole.timing, *lengths)
         if prompt := estimate.prefill:
             length = f"{prefill.tokens} tokens" if prefill else None
-            yield PREFILL, timed(prompt.tokens_per_second, _noise(prefill), prompt.timing, length)
+            yield PREFILL, timed(prompt.tokens_per_second, estimate_noise(prompt, prefill), prompt.timing, length)
     if isinstance(unit, Group):
         return
     if (training := unit.training) and training.mfu and unit.peak:
         shape = f"{training.batch_size} x {training.sequence_length} tokens"
-        yield MFU, measure(training.mfu, _noise(training), shape, peak_words(unit.peak), telling=False)
+        yield (
+            MFU,
+            measure(
+                training.mfu, noise_of(training.spread, training.rounds), shape, peak_words(unit.peak), telling=False
+            ),
+        )
     if ceilings := unit.ceilings:
         remote = ceilings.host_buffer_is_local is False and "host memory on another NUMA node"
         conditions = {MATMUL: result.environment and result.environment.dtype, FROM_HOST: remote, TO_HOST: remote}
         for name, value, noise in ceiling_figures(ceilings):
             yield name, measure(value, noise, conditions.get(name))
-
-
-def _noise(rate: Rate | None) -> float | None:
-    return noise_of(rate.spread, rate.rounds) if rate else None
 
 
 def peak_words(peak: Peak) -> str:

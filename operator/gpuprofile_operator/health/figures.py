@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from gpuprofile_api.base import digest
 from gpuprofile_api.health import LikelyCause, Series
-from gpuprofile_api.noise import ceiling_figures, noise_of
+from gpuprofile_api.noise import ceiling_figures, estimate_noise, noise_of
 from gpuprofile_api.result import Device, Interconnect, Rate, Result
 from gpuprofile_operator.state import INSTANCE_TYPE_LABEL, ZONE_LABEL, Node
 
@@ -43,9 +43,19 @@ def of_device(device: Device, result: Result, first_batch_size: int) -> Iterator
     if (block := device.block) and (estimate := device.estimate):
         for whole, decode in zip(estimate.decode, block.decode, strict=False):
             if whole.batch_size == first_batch_size and (on_cpu or whole.timing == "graph"):
-                yield series("decodeTokensPerSecond", whole.tokens_per_second, _noise(decode), decode.context_tokens)
+                yield series(
+                    "decodeTokensPerSecond",
+                    whole.tokens_per_second,
+                    estimate_noise(whole, decode),
+                    decode.context_tokens,
+                )
         if estimate.prefill and (prefill := block.prefill) and (on_cpu or estimate.prefill.timing == "graph"):
-            yield series("prefillTokensPerSecond", estimate.prefill.tokens_per_second, _noise(prefill), prefill.tokens)
+            yield series(
+                "prefillTokensPerSecond",
+                estimate.prefill.tokens_per_second,
+                estimate_noise(estimate.prefill, prefill),
+                prefill.tokens,
+            )
     if training := device.training:
         if on_cpu:
             rate, tokens = training.tokens_per_second, training.sequence_length

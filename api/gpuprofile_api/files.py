@@ -19,18 +19,18 @@ class Unreadable(ValueError):
     """Says what is wrong with a file. The caller says which file it is."""
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, max_bytes: int = MAX_FILE_BYTES) -> str:
     try:
         with path.open("rb") as file:
-            return decode(file.read(MAX_FILE_BYTES + 1))
+            return decode(file.read(max_bytes + 1), max_bytes)
     except OSError as error:
         raise Unreadable(error.strerror or str(error)) from None
 
 
-def decode(data: bytes) -> str:
-    """UTF-8, -16 or -32, with or without a byte order mark."""
-    if len(data) > MAX_FILE_BYTES:
-        raise Unreadable(f"it is larger than {MAX_FILE_BYTES // 2**20} MiB")
+def decode(data: bytes, max_bytes: int = MAX_FILE_BYTES) -> str:
+    """Return the text of `data`, which may be UTF-8, -16 or -32, with or without a byte order mark."""
+    if len(data) > max_bytes:
+        raise Unreadable(f"it is larger than {max_bytes // 2**20} MiB")
     try:
         return data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:

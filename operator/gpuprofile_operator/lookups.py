@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from gpuprofile_api import handover
 from gpuprofile_api.base import utc_now
+from gpuprofile_api.files import Unreadable, decode
 from gpuprofile_api.hub import fetch_config
 from gpuprofile_api.problems import Cause, Problem, Reason
 from gpuprofile_api.result import Result
@@ -104,9 +105,9 @@ class Lookups:
             )
         try:
             secret = await self._api.call("GET", SECRETS.path(name, namespace=namespace))
-            return base64.b64decode(secret["data"][reference.key]).decode("utf-8-sig", errors="replace").strip()
-        except ApiError as error:
-            fault = f"cannot be read ({error.message})"
+            return decode(base64.b64decode(secret["data"][reference.key])).strip()
+        except (ApiError, Unreadable) as error:
+            fault = f"cannot be read ({error})"
         except KeyError:
             fault = f"has no key {reference.key}"
         raise Problem(Reason.TOKEN_UNAVAILABLE, f"The Secret {namespace}/{name} {fault}. Put the Hub token there.")

@@ -1,27 +1,22 @@
 """Kubernetes quantities as whole thousandths, in which sums are exact."""
 
 import math
-import re
 from collections.abc import Mapping
 from decimal import Decimal
 from functools import lru_cache
 from sys import intern
 
+from kubernetes.utils import parse_quantity
+
 Amounts = dict[str, int]
 UNIT = 1000
-
-_QUANTITY = re.compile(r"([-+]?[\d.]+(?:[eE][-+]?\d+)?)([KMGTPE]i|[numkMGTPE])?")
-_POWERS = {"n": -3, "u": -2, "m": -1, "k": 1, "K": 1, "M": 2, "G": 3, "T": 4, "P": 5, "E": 6}
 
 
 @lru_cache(maxsize=4096)
 def parse(quantity: str) -> int:
-    found = _QUANTITY.fullmatch(quantity)
-    if not found:
-        raise ValueError(f"{quantity!r} is not a Kubernetes quantity")
-    number, suffix = found.groups("")
-    base = Decimal(1024 if suffix.endswith("i") else 1000)
-    return math.ceil(Decimal(number) * base ** _POWERS.get(suffix[:1], 0) * UNIT)
+    """Return the quantity in thousandths. Like Kubernetes, cap it at 2**63 - 1, since an exponent may be huge."""
+    amount: Decimal = min(parse_quantity(quantity), Decimal(2**63 - 1))
+    return math.ceil(amount * UNIT)
 
 
 def parse_all(quantities: Mapping[str, object] | None) -> Amounts:

@@ -1,4 +1,4 @@
-"""The cache of models, and downloads into it."""
+"""The cache of models, downloads into it, and a tokenizer's file."""
 
 import json
 import os
@@ -7,9 +7,14 @@ import subprocess
 import sys
 import time
 from contextlib import ExitStack
+from pathlib import Path
 
 import psutil
+import pytest
+from tokenizers import Tokenizer, models
 
+from gpuprofile_agent.serving import model_files
+from gpuprofile_api.problems import Problem
 from tests.support.processes import is_gone
 
 
@@ -55,3 +60,16 @@ Download(HubModel("a/b"), None).small_files()
                     body = json.dumps(tree if b"/tree/" in asked else info).encode()
                     connection.sendall(b"HTTP/1.0 200 OK\r\nContent-Length: %d\r\n\r\n%s" % (len(body), body))
     assert all(is_gone(child.pid) for child in children)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_tokenizer_is_read_however_it_was_saved(tmp_path, encoding):
+    text = Tokenizer(models.WordLevel({"?": 0, "où": 1}, "?")).to_str(pretty=True)
+    (tmp_path / "tokenizer.json").write_text(text, encoding, newline="\r\n")
+    tokenize, vocabulary_size = model_files.load_tokenizer(tmp_path)
+    assert (tokenize("où"), vocabulary_size) == ([1], 2)
+
+
+def test_a_tokenizer_file_that_has_no_end_is_refused():
+    with pytest.raises(Problem, match="/dev/zero cannot be used as a tokenizer: it is larger than 128 MiB"):
+        model_files.load_tokenizer(Path("/dev/zero"))

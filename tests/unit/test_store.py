@@ -70,6 +70,10 @@ def test_quantities_are_exact(text, thousandths):
     assert quantities.parse(text) == quantities.parse(quantities.render(thousandths)) == thousandths
 
 
+def test_a_quantity_with_a_huge_exponent_is_capped():
+    assert quantities.parse("1e999999999") == (2**63 - 1) * 1000
+
+
 def a_pod(number, phase="Running", **spec):
     metadata = {"name": "job", "namespace": "team", "resourceVersion": str(number)}
     return {"metadata": metadata, "spec": {"nodeName": "n1", **spec}, "status": {"phase": phase}}

@@ -31,10 +31,9 @@ def read_records(path: Path) -> Iterator[tuple[int, Any]]:
     try:
         with path.open("rb") as file:
             data: Any = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
-            encoding = json.detect_encoding(data.peek(4)[:4])
             # Bytes that are not text stay as surrogates, so that the field that holds them can be named.
-            errors = "surrogateescape" if encoding.startswith("utf-8") else "surrogatepass"
-            yield from _Reader(io.TextIOWrapper(data, encoding, errors)).records()
+            text = io.TextIOWrapper(data, json.detect_encoding(data.peek(4)[:4]), "surrogateescape")
+            yield from _Reader(text).records()
     except (gzip.BadGzipFile, EOFError, zlib.error):
         raise Unreadable("its gzip data is damaged or cut short") from None
     except UnicodeError:

@@ -7,6 +7,7 @@ from pathlib import Path
 from gpuprofile_agent.serving.datasets import Sample
 from gpuprofile_agent.serving.download import Fetch, download
 from gpuprofile_agent.serving.workload import Limits, Tokenize, Workload
+from gpuprofile_api.files import read_text
 from gpuprofile_api.problems import Problem, Reason, missing_extra
 from gpuprofile_api.serving_spec import LoadSettings
 
@@ -97,9 +98,7 @@ def load_tokenizer(path: Path) -> tuple[Tokenize, int]:
     try:
         if path.is_dir():
             file = path / "tokenizer.json"
-        if file.stat().st_size > _MAX_TOKENIZER_BYTES:
-            raise ValueError(f"it is larger than {_MAX_TOKENIZER_BYTES // 2**20} MiB")
-        tokenizer = Tokenizer.from_str(file.read_text(encoding="utf-8-sig"))
+        tokenizer = Tokenizer.from_str(read_text(file, _MAX_TOKENIZER_BYTES))
     except Exception as error:  # the library raises a bare Exception
         raise Problem(Reason.INVALID_SPEC, f"{file} cannot be used as a tokenizer: {error}.") from None
     tokenizer.no_truncation()

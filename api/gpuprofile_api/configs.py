@@ -1,6 +1,7 @@
 """A model's config.json, made safe to hand to an agent."""
 
 import json
+import math
 import re
 from typing import Any
 
@@ -20,10 +21,26 @@ _DROPPED = re.compile(
     r"|id2label|label2id|num_labels|(torch_)?dtype|_name_or_path|transformers_version"
 )
 
-# The library builds an object for each of these, so a huge count would hang it before any memory check.
+MAX_LAYERS = 1024
+
+# The library takes time or memory for each of these, so a huge count would hang it before any memory check.
+# The first pattern that matches a field gives the limit of every number in it, however deep in arrays.
 _COUNT_LIMITS = (
-    (re.compile(r"(n|num|decoder|encoder)_(\w+_)?(layers?|blocks)"), 1024),
-    (re.compile(r"(n|num|moe_num)_(\w+_)?(experts|heads?)"), 16_384),
+    (re.compile(r"(n|num|moe_num)_(\w+_)?(experts|heads?)(_per_layer)?|head_dim"), 16_384),
+    (
+        re.compile(
+            r"(n|num|decoder|encoder|stage_num)_(\w+_)?(layers?|blocks)|layers|num_layers_per_stack"
+            r"|((en|de)coder_|resampler_)?depths?|attention_types|first_k_dense_replace|_?out_indices"
+        ),
+        MAX_LAYERS,
+    ),
+    (
+        re.compile(
+            r"altup_num_inputs|[hl]_cycles|hc_sinkhorn_iters|loop_num_passes|merger_times|pretraining_tp"
+            r"|ngram(_size)?|heads_per_ngram|num_(codebooks|code_groups|image_with_embedding)"
+        ),
+        256,
+    ),
 )
 
 
@@ -53,7 +70,7 @@ def clean(config: object, origin: str, name: str | None = None) -> ModelConfig:
         check_depth(parsed)
         if not isinstance(parsed, dict):
             raise Unreadable("it must be a JSON object")
-        cleaned = _clean(parsed, "")
+        cleaned = _clean(parsed, ())
         if not isinstance(cleaned.get("model_type"), str) or not cleaned["model_type"]:
             raise Unreadable("model_type is missing")
         text = json.dumps(cleaned, sort_keys=True, separators=(",", ":"))
@@ -68,22 +85,23 @@ def invalid_config(origin: str, fault: str) -> Problem:
     return Problem(Reason.INVALID_CONFIG, f"{origin} cannot be used: {fault}. Compare it with the model's config.json.")
 
 
-def _clean(value: Any, path: str) -> Any:
-    if isinstance(value, list):
-        return [_clean(item, path) for item in value]
+def _clean(value: Any, path: tuple[str | int, ...], limit: float = math.inf) -> Any:
+    if isinstance(value, list | tuple):
+        return [_clean(item, (*path, index), limit) for index, item in enumerate(value)]
     if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
-        return int(value)  # as Kubernetes stores it, so that a config hashes the same everywhere
+        value = int(value)  # as Kubernetes stores it, so that a config hashes the same everywhere
+    if isinstance(value, int | float) and abs(value) > limit:  # the library subtracts some counts from others
+        field = "".join(f"[{part}]" if isinstance(part, int) else f".{part[:80]}" for part in path)
+        raise Unreadable(f"{field[1:]} is {str(value)[:80]}, and the limit is {limit}")
     if not isinstance(value, dict):
         return value
     cleaned = {}
     for key, item in unique_keys((_spelled(str(key)), item) for key, item in value.items()).items():
-        if _DROPPED.fullmatch(key):
-            continue
-        for pattern, limit in _COUNT_LIMITS:
-            if isinstance(item, int | float) and item > limit and pattern.fullmatch(key):
-                raise Unreadable(f"{path}{key} is {item}, and the limit is {limit}")
-        is_type = key == "model_type" and isinstance(item, str)
-        cleaned[key] = item.strip().lower() if is_type else _clean(item, f"{path}{key}.")
+        if key == "model_type" and isinstance(item, str):
+            cleaned[key] = item.strip().lower()
+        elif not _DROPPED.fullmatch(key):
+            limit = next((most for pattern, most in _COUNT_LIMITS if pattern.fullmatch(key)), math.inf)
+            cleaned[key] = _clean(item, (*path, key), limit)
     return cleaned
 
 

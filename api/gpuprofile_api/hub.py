@@ -41,6 +41,8 @@ def _download(url: str, token: str | None) -> bytes:
     deadline = time.monotonic() + 3 * TIMEOUT_SECONDS
     data = bytearray()
     with hub.get_session().stream("GET", url, headers=headers, timeout=TIMEOUT_SECONDS) as response:
+        if response.is_error:
+            response.close()  # the library would read a body of any size, and the headers say what is wrong
         hf_raise_for_status(response)
         for chunk in response.iter_bytes():
             data += chunk

@@ -2,6 +2,7 @@
 
 import json
 import threading
+import zlib
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -15,6 +16,9 @@ class _Hub(BaseHTTPRequestHandler):
     def do_GET(self):
         self.server.requests.append(self.path)
         _, _, model, _, revision, _ = self.path.split("/")
+        if model in ("flood", "gzipped") and self.command == "GET":
+            self._send_128_mib(is_gzipped=model == "gzipped")
+            return
         body = {"broken": b"{", "huge": b" " * 5 * 2**20}.get(model, json.dumps(TINY_LLAMA).encode())
         status, code = 200, None
         if model == "missing":
@@ -36,6 +40,14 @@ class _Hub(BaseHTTPRequestHandler):
             self.wfile.write(body)
 
     do_HEAD = do_GET
+
+    def _send_128_mib(self, is_gzipped):
+        """Send them as a config that is small on the wire, or else as an error page."""
+        blanks, packer = [b" " * 2**20] * 128, zlib.compressobj(wbits=31)
+        self.send_response(200 if is_gzipped else 502)
+        self.send_header("Content-Encoding", "gzip" if is_gzipped else "identity")
+        self.end_headers()
+        self.wfile.writelines([b"".join(map(packer.compress, blanks)) + packer.flush()] if is_gzipped else blanks)
 
     def log_message(self, *_):
         pass

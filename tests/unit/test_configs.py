@@ -1,6 +1,9 @@
 """Models' configs: from presets, files and the Hub."""
 
 import json
+import resource
+import sys
+import tracemalloc
 
 import huggingface_hub
 import pytest
@@ -34,6 +37,10 @@ PUBLISHED = {
     "gpt-oss-20b": 20_914_757_184,
     "deepseek-v3": pytest.approx(671e9, abs=0.5e9),
 }
+
+
+def a_gpt_neo(repeats):
+    return {"model_type": "gpt_neo", "num_layers": 4, "attention_types": [[["global", "local"], repeats]]}
 
 
 def inspected(preset, length=2048):
@@ -112,6 +119,16 @@ def test_infinity_is_read_in_both_of_its_spellings(infinity):
         ({"hidden_size": 8}, "InvalidConfig.*model_type is missing"),
         (TINY_LLAMA | {"notes": "x" * 70_000}, "InvalidConfig.*more than 60,000 bytes"),
         (TINY_LLAMA | {"num_hidden_layers": 10**9}, "InvalidConfig.*num_hidden_layers is 1000000000"),
+        (a_gpt_neo(10**9), r"InvalidConfig.*attention_types\[0\]\[1\] is 1000000000, and the limit is 1024"),
+        ({"model_type": "llava", "text_config": a_gpt_neo(1e9)}, r"InvalidConfig.*text_config.attention_types\[0\]"),
+        ({"model_type": "gpt_neo", "Attention_Types": ((("global",), 2000),)}, "InvalidConfig.*types.* is 2000"),
+        ({"model_type": "efficientloftr", "stage_num_blocks": [1, 2000]}, r"InvalidConfig.*blocks\[1\] is 2000"),
+        ({"model_type": "deepseek_v32", "first_k_dense_replace": -(10**9)}, "InvalidConfig.*first_k_dense_replace"),
+        ({"model_type": "gemma3n_text", "altup_num_inputs": 2000}, "InvalidConfig.*altup_num_inputs is 2000"),
+        ({"model_type": "diffllama", "head_dim": 10**6}, "InvalidConfig.*head_dim is 1000000"),
+        ({"model_type": "git", "num_image_with_embedding": 2000}, "InvalidConfig.*num_image_with_embedding is 2000"),
+        ({"model_type": "hrm_text", "H_cycles": 100, "L_cycles": 100}, "InvalidConfig.*num_hidden_layers comes to"),
+        ({"model_type": "nemotron_h", "hybrid_override_pattern": "M" * 2000}, "InvalidConfig.*layers comes to 2000"),
         (TINY_LLAMA | {"hidden_size": "wide"}, "InvalidConfig.*hidden_size is 'wide'"),
         (TINY_LLAMA | {"num_attention_heads": 0}, "InvalidConfig.*num_attention_heads is 0"),
         (TINY_LLAMA | {"num_attention_heads": 6}, "InvalidConfig.*attention heads"),
@@ -133,6 +150,20 @@ def test_infinity_is_read_in_both_of_its_spellings(infinity):
 def test_a_config_that_cannot_be_measured_is_refused_with_its_fault(config, fault):
     with pytest.raises(Problem, match=fault):
         inspect_model(configs.clean(config, "it"), 8, "float32")
+
+
+def test_counts_within_the_limits_and_large_numbers_that_are_no_counts_are_taken():
+    config = a_gpt_neo(2) | {"eos_token_id": [50_256], "max_position_embeddings": 10**7, "seed": 10**12}
+    assert inspect_model(configs.clean(config, "it"), 8, "float32").layers == 4
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Only Linux limits a process's memory.")
+def test_a_count_that_has_no_limit_of_its_own_is_stopped_by_the_memory_that_it_takes():
+    unchecked = configs.ModelConfig(name="it", text=json.dumps(a_gpt_neo(10**8)))
+    limits = resource.getrlimit(resource.RLIMIT_DATA)
+    with pytest.raises(Problem, match=r"InvalidConfig.*more than 256 MiB.*are attention_types\[0\]\[1\]"):
+        parse_config(unchecked)
+    assert resource.getrlimit(resource.RLIMIT_DATA) == limits
 
 
 @pytest.fixture
@@ -182,6 +213,17 @@ def test_each_refusal_of_the_hub_has_its_reason_and_never_shows_the_token(hub, n
     with pytest.raises(Problem, match=fault) as raised:
         fetch_config(name, revision, "hf_wrong")
     assert "hf_wrong" not in str(raised.value)
+
+
+@pytest.mark.parametrize(("model", "fault"), [("flood", "HubUnreachable.*502"), ("gzipped", "larger than 4 MiB")])
+def test_a_huge_answer_of_the_hub_is_not_held(hub, model, fault):
+    fetch_config("team/small", None, None)
+    tracemalloc.start()
+    with pytest.raises(Problem, match=fault):
+        fetch_config(f"team/{model}", None, None)
+    _, peak_bytes = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak_bytes < 2**25
 
 
 def test_a_mirror_that_is_no_url_is_unreachable(point_at):

@@ -3,8 +3,13 @@
 import dataclasses
 import json
 import re
+import resource
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
+import psutil
 import transformers
 from transformers import (
     CONFIG_MAPPING,
@@ -14,8 +19,11 @@ from transformers import (
     PreTrainedConfig,
 )
 
-from gpuprofile_api.configs import ModelConfig, invalid_config
+from gpuprofile_api.configs import MAX_LAYERS, ModelConfig, invalid_config
 from gpuprofile_api.problems import Problem, Reason
+
+# The counts that transformers is known to loop over have their own limits. This one stops any other.
+MAX_PARSING_BYTES = 256 * 2**20
 
 _SIZE = re.compile(
     r"(hidden|intermediate|vocab)_size|num_(hidden_layers|attention_heads|key_value_heads|experts_per_tok)"
@@ -41,7 +49,16 @@ def parse_config(source: ModelConfig) -> PreTrainedConfig:
     for part in (settings, settings.get("text_config") or {}):
         if fault := _size_fault(part):
             raise invalid_config(f"The config of {source.name}", fault)
-    config: PreTrainedConfig = CONFIG_MAPPING[model_type].from_dict(_with_floats(settings, None))
+    config_class, settings = CONFIG_MAPPING[model_type], _with_floats(settings, None)
+    try:
+        with _limit_memory(MAX_PARSING_BYTES):
+            config: PreTrainedConfig = config_class.from_dict(settings)
+    except MemoryError:
+        largest = ", ".join(field[1:] for _, field in sorted(_numbers(settings, ""), reverse=True)[:3])
+        fault = (
+            f"reading it takes more than {MAX_PARSING_BYTES // 2**20} MiB of memory; its largest numbers are {largest}"
+        )
+        raise invalid_config(f"The config of {source.name}", fault) from None
     return config
 
 
@@ -70,7 +87,35 @@ def decoder_config(whole: PreTrainedConfig, name: str) -> PreTrainedConfig:
             f"{name} (model_type {whole.model_type}) is not a decoder-only language model, so it has no decode "
             "or prefill to time. Choose a model that generates text, such as Llama or Qwen.",
         )
+    # Some types derive this from a pattern's length or a product of counts, which no limit on one field catches.
+    if (layers := getattr(config, "num_hidden_layers", None) or 0) > MAX_LAYERS:
+        fault = f"its num_hidden_layers comes to {layers}, and the limit is {MAX_LAYERS}"
+        raise invalid_config(f"The config of {name}", fault)
     return config
+
+
+@contextmanager
+def _limit_memory(more_bytes: int) -> Iterator[None]:
+    """Make Python raise MemoryError once this process has grown by `more_bytes`. Only Linux can do that."""
+    before = soft, hard = resource.getrlimit(resource.RLIMIT_DATA)
+    if sys.platform == "linux":
+        wanted = psutil.Process().memory_info().data + more_bytes
+        resource.setrlimit(
+            resource.RLIMIT_DATA, (wanted if soft == resource.RLIM_INFINITY else min(wanted, soft), hard)
+        )
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_DATA, before)
+
+
+def _numbers(value: Any, field: str) -> Iterator[tuple[float, str]]:
+    """Yield the magnitude of each number in `value`, with the name of its field."""
+    if isinstance(value, int | float):
+        yield abs(value), field
+    elif isinstance(value, dict | list):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _numbers(item, f"{field}[{key}]" if isinstance(key, int) else f"{field}.{key}")
 
 
 def _size_fault(settings: dict[str, Any]) -> str | None:

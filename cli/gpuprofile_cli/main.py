@@ -66,7 +66,9 @@ def _options(
 @with_load_flags
 def run(
     model: Annotated[str | None, Argument(help=f"{_MODEL_HELP} Default: llama-3.1-8b.")] = None,
-    file: Annotated[Path | None, Option("--file", "-f", help="A GPUProfile. Flags override its spec.")] = None,
+    file: Annotated[
+        Path | None, Option("--file", "-f", help="A GPUProfile, or - for stdin. Flags override its spec.")
+    ] = None,
     device: Annotated[DeviceChoice | None, Option(case_sensitive=False, help="Default: gpu, all of them.")] = None,
     dtype: Annotated[str | None, Option(help="auto (the default), float32, bfloat16 or float16.")] = None,
     quantization: Annotated[str | None, Option(help="none (the default), int8, nf4 or auto.")] = None,

@@ -49,9 +49,12 @@ def test_with_no_kubeconfig_it_says_where_it_looked():
         (None, "No such file"),
         ("token: [secret", "not valid YAML"),
         ("just text", "cannot be used"),
-        ("[" * 5000, "YAML"),
+        ("[" * 5000, "nested more than 32 levels"),
+        (f"token: &a {'secret' * 1000}\nusers: [{'*a, ' * 1000}]", "larger than 4 MiB with its aliases"),
+        ("a0: &a0 {a: 1}\n" + "".join(f"a{n + 1}: &a{n + 1} {{<<: [*a{n}, *a{n}]}}\n" for n in range(60)), "400,000"),
+        ("token: !!int secret", "not valid YAML"),
     ],
-    ids=["absent", "broken", "text", "deep"],
+    ids=["absent", "broken", "text", "deep", "repeated text", "repeated merges", "wrong tag"],
 )
 def test_a_file_that_is_no_kubeconfig_is_named_and_not_quoted(tmp_path, text, words):
     if text:

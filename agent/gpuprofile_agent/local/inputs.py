@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from gpuprofile_api import configs, keys
 from gpuprofile_api.configs import ModelConfig
-from gpuprofile_api.files import Unreadable, parse_yaml, read_text
+from gpuprofile_api.files import Unreadable, parse_manifests, read_text
 from gpuprofile_api.presets import PRESETS
 from gpuprofile_api.problems import Problem, Reason, explain
 from gpuprofile_api.spec import MeasurementSpec, ModelSource, ProfileSpec
@@ -57,14 +57,14 @@ def overridden(settings: dict[str, Any], overrides: dict[str, Any]) -> dict[str,
 
 def _spec_in(file: Path) -> Any:
     try:
-        documents = [item for item in parse_yaml(read_text(file)) if isinstance(item, dict)]
+        documents = parse_manifests(read_text(Path("/dev/stdin") if str(file) == "-" else file))
         profiles = [item for item in documents if str(item.get("kind")).lower() == keys.PROFILE_KIND.lower()]
         if len(profiles) != 1:
             raise Unreadable(f"it must hold one document of kind {keys.PROFILE_KIND}, and holds {len(profiles)}")
         if str(profiles[0].get("apiVersion")).lower() != keys.API_VERSION:
             raise Unreadable(f"apiVersion must be {keys.API_VERSION}")
         if unknown := profiles[0].keys() - {"apiVersion", "kind", "metadata", "spec", "status"}:
-            raise Unreadable(f"{min(map(str, unknown))} is not a top-level field; settings go under spec")
+            raise Unreadable(f"{min(map(str, unknown))[:80]} is not a top-level field; settings go under spec")
     except Unreadable as error:
         raise Problem(Reason.INVALID_SPEC, f"{file} cannot be used: {error}.") from None
     spec = profiles[0].get("spec")

@@ -9,9 +9,12 @@ from typing import Any
 import yaml
 from kubernetes import client, config
 
-from gpuprofile_api.files import Unreadable, read_text
+from gpuprofile_api.files import Unreadable, check_yaml_size, read_text
 from gpuprofile_api.problems import Problem
 from gpuprofile_cli.fleet.errors import Mistake, choices
+
+MAX_KUBECONFIG_VALUES = 400_000
+"""A cluster with its user and its context takes about 50."""
 
 
 def log_in(kubeconfig: Path | None, context: str | None) -> tuple[client.Configuration, str]:
@@ -52,10 +55,12 @@ def _by_name(files: dict[str, Any], kind: str) -> dict[str, Any]:
 
 def _read(path: Path) -> Any:
     try:
-        return yaml.load(read_text(path), yaml.SafeLoader)
+        text = read_text(path)
+        check_yaml_size(text, MAX_KUBECONFIG_VALUES)
+        return yaml.load(text, yaml.SafeLoader)
     except Unreadable as error:
         raise Mistake("InvalidKubeconfig", f"{path}: {error}.") from None
-    except (yaml.YAMLError, RecursionError):  # the error would quote the line, which may hold a token
+    except (yaml.YAMLError, ValueError, LookupError, OverflowError):  # the error may quote a token
         raise Mistake("InvalidKubeconfig", f"{path}: it is not valid YAML.") from None
 
 

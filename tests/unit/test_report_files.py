@@ -64,6 +64,7 @@ def test_kubectls_list_shows_only_what_the_operator_published_when_it_was_printe
 BAD = {
     "empty": (b"", "holds no result"),
     "cut short": (RESULT.to_json().encode()[:-30], "not valid JSON"),
+    "only empty lists": (b'{"items": []}' * 60_000, "more than 50,000 of its records hold no result"),
     "a table": (b"Step  Block tokens/s", "not a JSON object"),
     "a config": ({"model_type": "llama"}, "settingsHash: Field required"),
     "not a number": (RESULT.to_json().replace("120.0", "NaN").encode(), r"devices\[0\].estimate.decode\[0\]"),

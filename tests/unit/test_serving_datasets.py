@@ -107,6 +107,8 @@ GOOD = '{"input_ids": [1], "output_tokens": 2}\n'
         (" \n", "no samples"),
         pytest.param('{"a": ' + "[" * 100_000, "nested more than 32 levels", id="deep"),
         pytest.param(gzip.compress(b'{"prompt": "' + b"a" * 2**25), "more than 16 Mi characters", id="long"),
+        pytest.param(gzip.compress(b"[]" * 10**7), "line 1: 100,000 arrays or fields in a row", id="empty arrays"),
+        pytest.param('{"samples": []' + ', "a": 1' * 200_000, "hold no record", id="fields after the samples"),
         pytest.param('{"input_length": 1000000}\n' * 40, "line 34: a run takes at most", id="many tokens"),
     ],
 )
@@ -179,3 +181,17 @@ def test_no_two_requests_start_alike_and_a_prompt_is_first_measured_as_written(a
 def test_lanes_never_outnumber_the_samples(a_file):
     workload = a_workload(a_file(GOOD * 5), concurrency=[2, 8, "all"])
     assert [(level.lanes, level.requests) for level in workload.levels] == [(2, 5), (5, 5)]
+
+
+def test_a_warmup_that_repeats_long_prompts_is_held_to_the_tokens_of_a_run(a_file):
+    assert a_workload(samples=1, warmup=4096).levels[0].warmup == 4096
+    with pytest.raises(Problem, match="InvalidSpec: warmup would repeat more than the 33,554,432 prompt tokens"):
+        a_workload(samples=1, warmup=4096, dataset={"promptTokens": 2**20})
+    with pytest.raises(Problem, match="InvalidSpec: warmup"):
+        a_workload(a_file(lines({"prompt": "a" * 2**20})), warmup=4096)
+
+
+@pytest.mark.parametrize("text", [GOOD * 20, json.dumps([json.loads(GOOD)] * 20)], ids=["lines", "array"])
+def test_fields_that_belong_to_records_do_not_count_as_empty(a_file, monkeypatch, text):
+    monkeypatch.setattr("gpuprofile_agent.serving.json_stream._MAX_EMPTY_ITEMS", 5)
+    assert len(read(a_file(text))) == 20

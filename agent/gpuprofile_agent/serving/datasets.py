@@ -45,7 +45,7 @@ def read_samples(path: Path, count: int | None) -> list[Sample]:
             last_line = line
             if sample := _sample(record, where):
                 samples.append(sample)
-                tokens += _size(sample)
+                tokens += estimate_tokens(sample)
             if len(samples) > MAX_SAMPLES or tokens > MAX_PROMPT_TOKENS_IN_ALL or number > 10 * MAX_SAMPLES:
                 raise Unreadable(
                     f"{where}: a run takes at most {MAX_SAMPLES:,} samples and {MAX_PROMPT_TOKENS_IN_ALL:,} prompt "
@@ -66,7 +66,8 @@ def invalid_dataset(name: str, fault: str) -> Problem:
     return Problem(Reason.INVALID_DATASET, f"{name} cannot be used: {fault}.")
 
 
-def _size(sample: Sample) -> int:
+def estimate_tokens(sample: Sample) -> int:
+    """Return about how many tokens the sample holds, with no tokenizer."""
     prompt, reply = sample.prompt, sample.output if isinstance(sample.output, str) else ""
     if isinstance(prompt, str):
         return (len(prompt) + len(reply)) // _CHARACTERS_PER_TOKEN

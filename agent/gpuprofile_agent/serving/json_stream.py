@@ -19,6 +19,7 @@ MAX_RECORD_CHARACTERS = 16 * 2**20
 
 _READ_CHARACTERS = 2**18
 _MAX_FIELDS = 1000
+_MAX_EMPTY_ITEMS = 100_000
 _NOT_BLANK = re.compile(r"[^ \t\n\ufeff]")  # files that were joined have byte order marks in the middle
 _DECODER = json.JSONDecoder(object_pairs_hook=unique_keys)
 
@@ -49,6 +50,7 @@ class _Reader:
         self._at = 0
         self._dropped = 0
         self._line = 1
+        self._items_since_record = 0
 
     def records(self) -> Iterator[tuple[int, Any]]:
         while first := self._peek():
@@ -61,7 +63,7 @@ class _Reader:
 
     def _array(self) -> Iterator[tuple[int, Any]]:
         for _ in self._items("]"):
-            line = self._line
+            line, self._items_since_record = self._line, 0
             yield line, self._value(line)
 
     def _object(self) -> Iterator[tuple[int, Any]]:
@@ -90,19 +92,28 @@ class _Reader:
                 record = unique_keys(fields)
             except Unreadable as error:
                 raise Unreadable(f"line {line}: {error}") from None
+            self._items_since_record = 0
             yield line, record
 
     def _items(self, closing: str) -> Iterator[None]:
         """Stops at the start of each item between a pair of brackets."""
         line = self._line
         self._at += 1
+        self._count_item()
         while self._peek() != closing:
+            self._count_item()
             yield
             if self._peek() == ",":
                 self._at += 1
             elif self._peek() != closing:
                 raise self._broken(line, f"expected a comma or {closing}", self._line)
         self._at += 1
+
+    def _count_item(self) -> None:
+        """A small gzip file can hold a billion brackets or fields that give no record, which would take hours."""
+        self._items_since_record += 1
+        if self._items_since_record > _MAX_EMPTY_ITEMS:
+            raise Unreadable(f"line {self._line}: {_MAX_EMPTY_ITEMS:,} arrays or fields in a row hold no record")
 
     def _value(self, line: int, field: str = "") -> Any:
         where = f"line {line}, {field[:40]}" if field else f"line {line}"

@@ -8,7 +8,13 @@ from dataclasses import dataclass
 from itertools import cycle, islice
 from pathlib import Path
 
-from gpuprofile_agent.serving.datasets import MAX_PROMPT_TOKENS_IN_ALL, Sample, invalid_dataset, read_samples
+from gpuprofile_agent.serving.datasets import (
+    MAX_PROMPT_TOKENS_IN_ALL,
+    Sample,
+    estimate_tokens,
+    invalid_dataset,
+    read_samples,
+)
 from gpuprofile_api.problems import Problem, Reason
 from gpuprofile_api.serving_spec import MAX_LANES, LoadSettings
 
@@ -132,6 +138,14 @@ class Workload:
                     "Lower samples.",
                 )
             levels[lanes] = Level(lanes, requests, lanes if settings.warmup is None else settings.warmup)
+        # A warm-up may go through the samples many times, and it makes a new prompt each time.
+        repeated = islice(cycle(self._samples), len(self._samples), max(it.warmup for it in levels.values()))
+        if sum(map(estimate_tokens, repeated)) > MAX_PROMPT_TOKENS_IN_ALL:
+            raise Problem(
+                Reason.INVALID_SPEC,
+                f"warmup would repeat more than the {MAX_PROMPT_TOKENS_IN_ALL:,} prompt tokens that a run takes. "
+                "Lower warmup.",
+            )
         return list(levels.values())
 
     def _request(self, sample: Sample, vary: bool) -> Request:

@@ -54,7 +54,9 @@ class _Collection:
 
     def add_file(self, path: Path, name: str) -> None:
         before = self._results
-        for line, record in read_records(Path("/dev/stdin") if str(path) == "-" else path):
+        for number, (line, record) in enumerate(read_records(Path("/dev/stdin") if str(path) == "-" else path)):
+            if number - (self._results - before) > MAX_RESULTS:
+                raise Unreadable(f"line {line}: more than {MAX_RESULTS:,} of its records hold no result")
             for where, body in _documents(record):
                 try:
                     if body.get("kind") == keys.REPORT_KIND:

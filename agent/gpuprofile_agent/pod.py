@@ -1,7 +1,6 @@
 """`gpuprofile-agent`: does the one step that the operator put in its environment."""
 
 import os
-import signal
 import sys
 from pathlib import Path
 
@@ -9,6 +8,7 @@ from pydantic import ValidationError
 
 from gpuprofile_agent import runner
 from gpuprofile_agent.jobs import MeasureNetwork, Stage
+from gpuprofile_agent.termination import unwind_on_termination
 from gpuprofile_api import handover
 from gpuprofile_api.configs import ModelConfig
 from gpuprofile_api.problems import Problem, Reason, explain
@@ -19,7 +19,7 @@ def main() -> None:
     if handover.TASK_VARIABLE not in os.environ:
         sys.exit("The operator starts this in a pod. To measure this machine, use `gpuprofile run`.")
     os.dup2(sys.stdout.fileno(), sys.stderr.fileno())  # a pod's log does not keep two streams in order
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # unwinding kills the workers
+    unwind_on_termination()
     termination_log = Path(os.environ.get(handover.TERMINATION_LOG_VARIABLE, "/dev/termination-log"))
     try:
         line, digest = handover.result_line(_do(_read_task()))

@@ -1,6 +1,5 @@
 """The commands. Each imports what it needs when it runs, so that `--help` is quick."""
 
-import signal
 import sys
 from enum import StrEnum
 from pathlib import Path
@@ -10,6 +9,7 @@ import typer
 from typer import Argument, Option
 
 from gpuprofile_api import __version__
+from gpuprofile_cli import streams
 from gpuprofile_cli.fleet import commands as fleet
 from gpuprofile_cli.serving_flags import LoadFlags, with_load_flags
 
@@ -153,20 +153,25 @@ def run(
         **{f"measurements.serving.{path}": value for path, value in served.items()},
     }
     evaluations: list[Evaluation] = []
-    with progress.show_progress() as show:
-        result = measure(
-            inputs.load_spec(file, overrides),
-            model=model,
-            revision=revision,
-            backend="cuda" if group.device == "cuda" else "mps" if group.device == "mps" else None,
-            gpus=group.gpus,
-            speedtest_server=speedtest_server,
-            engine_command=engine_command,
-            cache_dir=cache_dir,
-            max_age=max_age,
-            progress=show,
-            on_serving=evaluations.append,
-        )
+    try:
+        with progress.show_progress() as show:
+            result = measure(
+                inputs.load_spec(file, overrides),
+                model=model,
+                revision=revision,
+                backend="cuda" if group.device == "cuda" else "mps" if group.device == "mps" else None,
+                gpus=group.gpus,
+                speedtest_server=speedtest_server,
+                engine_command=engine_command,
+                cache_dir=cache_dir,
+                max_age=max_age,
+                progress=show,
+                on_serving=evaluations.append,
+            )
+    except BaseException:
+        if save and evaluations:  # serving is measured first, and is kept whatever becomes of the rest
+            _save(evaluations[0], save, noted)
+        raise
     found = evaluations[0].replace(result=result) if evaluations else Evaluation(result=result)
     _report(found, output, save, noted)
 
@@ -203,18 +208,25 @@ def _report(evaluation: "Evaluation", output: Output, save: Path | None, metadat
     from gpuprofile_cli import results
 
     result = evaluation.result
-    if output == Output.json:
-        print(result.to_json(indent=2))
-    else:
-        results.print_result(result)
-    if save:
-        try:
-            evaluation.save(save, metadata)
-        except OSError as error:
-            sys.exit(f"Error: {save} could not be written ({error.strerror}).")
+    save_failed = save and not _save(evaluation, save, metadata)  # first, since printing may fail or block
+    with streams.printing_result():
+        if output == Output.json:
+            print(result.to_json(indent=2))
+        else:
+            results.print_result(result)
     has_figures = result.has_device_figures or result.has_serving_figures or result.internet
-    if not has_figures or any(is_fault(entry.reason) for entry in result.skipped):
+    if save_failed or not has_figures or any(is_fault(entry.reason) for entry in result.skipped):
         raise typer.Exit(1)
+
+
+def _save(evaluation: "Evaluation", path: Path, metadata: dict[str, str]) -> bool:
+    """Return whether the file was written. If it was not, say why."""
+    try:
+        evaluation.save(path, metadata)
+    except OSError as error:
+        print(f"Error: {path} could not be written ({error.strerror}).", file=sys.stderr)
+        return False
+    return True
 
 
 @app.command()
@@ -273,9 +285,11 @@ def crds() -> None:
 
 
 def main() -> None:
+    from gpuprofile_agent.termination import unwind_on_termination
     from gpuprofile_api.problems import BAD_INPUT, Problem
 
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # unwinding kills the workers
+    unwind_on_termination()
+    streams.tolerate_lost_streams()
     try:
         app()
     except Problem as problem:

@@ -2,6 +2,7 @@
 
 import inspect
 import os
+import stat
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import wraps
@@ -62,9 +63,18 @@ class LoadFlags:
             raise Problem(Reason.INVALID_SPEC, "--metadata needs --save.")
         if any("=" not in entry[1:] for entry in metadata):
             raise Problem(Reason.INVALID_SPEC, "Write --metadata as KEY=VALUE.")
-        if path and (os.path.isdir(path) or not os.access(path if os.path.exists(path) else path.parent, os.W_OK)):  # noqa: PTH110, PTH112
+        if path and not _can_write(path):
             raise Problem(Reason.INVALID_SPEC, f"--save cannot write {path}. Name a file in a folder that exists.")
         return dict(entry.split("=", 1) for entry in metadata)
+
+
+def _can_write(path: Path) -> bool:
+    try:
+        return not stat.S_ISDIR(path.stat().st_mode) and os.access(path, os.W_OK)
+    except FileNotFoundError:
+        return os.access(path.resolve().parent, os.W_OK)  # for a symbolic link, the folder that it points into
+    except OSError:
+        return False
 
 
 def with_load_flags(command: Callable[..., None]) -> Callable[..., None]:

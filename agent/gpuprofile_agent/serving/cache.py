@@ -20,6 +20,18 @@ def unusable_cache(folder: Path, error: OSError) -> Problem:
     )
 
 
+def partial_prefix(scratch: Path) -> str:
+    """Return how the names of a run's unfinished folders start. The name of its scratch folder is random."""
+    return f"{PARTIAL_PREFIX}{scratch.name}-"
+
+
+def remove_unfinished(cache: Path, scratch: Path) -> None:
+    """Remove the weights that this run's worker was writing when it was killed."""
+    with suppress(OSError):
+        for folder in list(cache.glob(f"random/{partial_prefix(scratch)}*")):
+            shutil.rmtree(folder)
+
+
 def remove_abandoned(cache: Path) -> None:
     for pattern in (f"random/{PARTIAL_PREFIX}*", "hub/*/blobs/*.incomplete"):
         with suppress(OSError):

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from gpuprofile_agent import runner
 from gpuprofile_agent.serving import gpus, lanes, server
-from gpuprofile_agent.serving.cache import remove_abandoned, unusable_cache
+from gpuprofile_agent.serving.cache import remove_abandoned, remove_unfinished, unusable_cache
 from gpuprofile_agent.serving.client import ServedModel, connect
 from gpuprofile_agent.serving.datasets import invalid_dataset
 from gpuprofile_agent.serving.jobs import Serve, ServingNote, Survey
@@ -137,7 +137,11 @@ class Evaluator:
                 ledger.end_level(note.level)
 
         silence = max(job.settings.startup_timeout_seconds, job.settings.request_timeout_seconds + HANG_SECONDS)
-        runner.serve(job, hear, silence)
+        try:
+            runner.serve(job, hear, silence)
+        finally:
+            if job.cache:
+                remove_unfinished(job.cache, job.scratch)
         assert notes[0].survey
         return notes[0].survey, notes[-1].prepared or job.weights
 

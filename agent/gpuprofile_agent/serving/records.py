@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
+from gpuprofile_agent.atomic_write import write_atomically
 from gpuprofile_api.base import Document, Message
 from gpuprofile_api.result import Result
 
@@ -55,4 +56,4 @@ class Evaluation(Document):
 
     def save(self, path: Path | str, metadata: dict[str, Any] | None = None) -> None:
         document = {"metadata": metadata or {}, **self.to_dict()}
-        Path(path).write_text(json.dumps(document, allow_nan=False) + "\n", encoding="utf-8")
+        write_atomically(Path(path), json.dumps(document, allow_nan=False) + "\n")

@@ -16,7 +16,6 @@ from torch import nn
 from gpuprofile_agent.model.anatomy import outer_modules
 from gpuprofile_agent.model.skeleton import Skeleton
 from gpuprofile_agent.model.weights import materialise
-from gpuprofile_agent.serving.cache import PARTIAL_PREFIX
 from gpuprofile_agent.serving.model_files import invalid_weights
 
 Prepare = Callable[[nn.Module], object]
@@ -57,11 +56,13 @@ def load_pretrained(skeleton: Skeleton, folder: Path, device: torch.device, prep
     return model.to(device).eval().requires_grad_(False)
 
 
-def write_random(skeleton: Skeleton, folder: Path, device: torch.device | None, pulse: Pulse) -> None:
+def write_random(
+    skeleton: Skeleton, folder: Path, partial_prefix: str, device: torch.device | None, pulse: Pulse
+) -> None:
     """A folder that any engine loads. With no device it has no weights, for an engine that makes up its own."""
     folder.parent.mkdir(parents=True, exist_ok=True)
     # Nodes may share the cache, and a run may be cut short, so a folder appears only when it is whole.
-    with tempfile.TemporaryDirectory(dir=folder.parent, prefix=PARTIAL_PREFIX) as parent:
+    with tempfile.TemporaryDirectory(dir=folder.parent, prefix=partial_prefix) as parent:
         partial = Path(parent) / "model"
         skeleton.config.architectures = [type(skeleton.model).__name__]
         skeleton.config.save_pretrained(partial)

@@ -14,7 +14,7 @@ from gpuprofile_agent.devices.hardware import HEADROOM_BYTES, Hardware
 from gpuprofile_agent.model.quantization import quantize
 from gpuprofile_agent.model.skeleton import Skeleton, build_skeleton
 from gpuprofile_agent.serving import lanes, whole_model
-from gpuprofile_agent.serving.cache import unusable_cache
+from gpuprofile_agent.serving.cache import partial_prefix, unusable_cache
 from gpuprofile_agent.serving.in_process import Capacity, InProcessEngine
 from gpuprofile_agent.serving.jobs import Serve, ServingNote, Survey
 from gpuprofile_agent.serving.model_files import workload_for
@@ -69,7 +69,9 @@ def _random_folder(job: Serve, survey: Survey, device: Hardware | None, pulse: P
     if not folder.exists():
         skeleton = build_skeleton(job.model, getattr(torch, survey.dtype))
         try:
-            whole_model.write_random(skeleton, folder, device.torch_device if device else None, pulse)
+            whole_model.write_random(
+                skeleton, folder, partial_prefix(job.scratch), device.torch_device if device else None, pulse
+            )
         except OSError as error:
             raise unusable_cache(folder.parent, error) from None
     return folder

@@ -5,11 +5,16 @@ INSTALLED := .venv/installed
 REGISTRY ?= localhost
 TAG ?= $(shell sed -n 's/^appVersion: //p' charts/gpuprofile/Chart.yaml)
 TORCH ?= cu130
+DEVICE ?= cuda
+REPORT ?= gpu-check.md
+ARCH ?= x86_64
 IMAGES ?= operator agent
 BUILDER ?= $(shell docker info >/dev/null 2>&1 && echo docker || command -v podman || command -v buildah)
 builder = $(or $(BUILDER),$(error Images need a running docker, or podman or buildah))
+require_python = $(PYTHON) -B -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
+	{ echo "gpuprofile needs Python 3.11 or later. Name one: make PYTHON=python3.12 ..." >&2; exit 1; }
 
-.PHONY: help install demo cluster-up cluster-down test test-unit test-gpu benchmark-gpu e2e lint generate images push
+.PHONY: help install demo cluster-up cluster-down test test-unit test-gpu benchmark-gpu offline-wheels check-gpu e2e lint generate images push
 
 help:
 	@sed -n 's/^\([a-z0-9-]*\):.*## \(.*\)/make \1: \2/p' Makefile
@@ -17,8 +22,7 @@ help:
 install: $(INSTALLED) ## set up .venv, as the targets that need it do
 
 $(INSTALLED): pyproject.toml constraints.txt
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
-		{ echo "gpuprofile needs Python 3.11 or later. Name one: make PYTHON=python3.12 ..." >&2; exit 1; }
+	@$(require_python)
 	@test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	@echo "Installing into .venv/. With CUDA, torch is a download of several GB." >&2
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[agent,kubectl,operator,dev]'
@@ -43,9 +47,17 @@ test-gpu: $(INSTALLED) ## run the tests that need a GPU
 	$(BIN)/pytest tests/gpu
 
 benchmark-gpu: $(INSTALLED) ## run the benchmarks that need a GPU
-	$(BIN)/python benchmarks/gpu.py
+	$(BIN)/python -m benchmarks.gpu
 	$(BIN)/python benchmarks/matmul.py --device cuda --runs 1
 	$(BIN)/python benchmarks/estimate.py --device cuda --runs 1 llama-3.2-1b
+
+offline-wheels: ## gather what check-gpu needs beside torch and numpy; takes PYTHON_VERSION and ARCH (x86_64 or aarch64)
+	@$(require_python)
+	@$(PYTHON) -B -m dev.check_gpu.wheels --arch '$(ARCH)' $(if $(PYTHON_VERSION),--python-version '$(PYTHON_VERSION)')
+
+check-gpu: ## check the GPU path in 8 minutes, with no network or .venv; takes PYTHON, DEVICE (cuda or cpu) and REPORT
+	@$(require_python)
+	@PYTHONPATH="agent$${PYTHONPATH:+:$$PYTHONPATH}" exec $(PYTHON) -B -m dev.check_gpu --device '$(DEVICE)' --report '$(REPORT)'
 
 e2e: $(INSTALLED) ## as root: run the tests on real kubelets, with our images
 	@$(BIN)/python -m dev.full $(ARGS)

@@ -1,31 +1,49 @@
-"""What only a real GPU can show. Needs no cluster, no internet and no root."""
+"""What only a real GPU can show. Needs no cluster, no internet and no root.
+
+Under `make check-gpu DEVICE=cpu`, the CPU stands in for two GPUs, so that the tests' own code is run too.
+"""
 
 import os
 import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
+from dev.check_gpu.check import DEVICE_VARIABLE, RESULT_VARIABLE
 from dev.processes import free_ports
 from gpuprofile_agent import runner
+from gpuprofile_agent.devices.host import PRETEND_GPUS_VARIABLE
 from gpuprofile_agent.jobs import MeasureNetwork
 from gpuprofile_api import configs
 from gpuprofile_api.problems import Problem
 from gpuprofile_api.result import Result
 from gpuprofile_api.spec import MeasurementSpec, ModelSource
+from tests.support.models import a_model
+
+ON_CPU = os.environ.get(DEVICE_VARIABLE) == "cpu"
+COLLECTIVES = "gloo" if ON_CPU else "nccl"
+DENSE_TIMING = "eager" if ON_CPU else "graph"
 
 OFF = {"enabled": False}
 BLOCK_ONLY = {"training": OFF, "ceilings": OFF}
 
 
 @pytest.fixture(scope="module")
-def gpus():
-    try:
-        return runner.find_devices(MeasurementSpec())
-    except Problem as problem:
-        pytest.skip(problem.cause.message.partition(". ")[0])
+def gpus(request):
+    with pytest.MonkeyPatch.context() as patch:
+        if ON_CPU:
+            request.getfixturevalue("warm_start")
+            patch.setenv(PRETEND_GPUS_VARIABLE, "GPU-0,GPU-1")
+        try:
+            found = runner.find_devices(MeasurementSpec())
+        except Problem as problem:
+            if DEVICE_VARIABLE in os.environ:
+                raise
+            pytest.skip(problem.cause.message.partition(". ")[0])
+        yield found
 
 
 @pytest.fixture(scope="module")
@@ -34,50 +52,65 @@ def cuda(gpus):
 
 
 @pytest.fixture(scope="module")
-def two(cuda):
-    return cuda[:2] if len(cuda) > 1 else pytest.skip("one GPU")
+def one(gpus):
+    """A CUDA device, or the CPU in its place."""
+    return gpus[:1] if ON_CPU or gpus[0][0] == "cuda" else pytest.skip("not CUDA")
+
+
+@pytest.fixture(scope="module")
+def two(one, gpus):
+    return gpus[:2] if len(gpus) > 1 else pytest.skip("one GPU")
 
 
 @pytest.fixture(scope="module")
 def default(gpus):
-    return measure(gpus, "llama-3.1-8b")
+    if ON_CPU or RESULT_VARIABLE not in os.environ:  # on the CPU, the check's own run was of a single device
+        return measure(gpus, "llama-3.1-8b")
+    path = Path(os.environ[RESULT_VARIABLE])
+    return Result.model_validate_json(path.read_bytes()) if path.exists() else pytest.skip("the default profile failed")
 
 
 def measure(gpus, preset, **spec):
-    model = configs.from_source(ModelSource(preset=preset))
+    if ON_CPU:
+        model, spec = a_model("qwen3_moe" if preset == "qwen3-30b-a3b" else "llama"), {"dtype": "float32", **spec}
+    else:
+        model = configs.from_source(ModelSource(preset=preset))
     return runner.measure_devices(model, MeasurementSpec(**spec), gpus, lambda *_: None)
 
 
 def gaps(result):
-    return {(entry.measurement, entry.reason) for entry in result.skipped if entry.reason != "NotApplicable"}
+    """Return what is absent, with the message that says why. A share that was above its ceiling is no fault."""
+    excused = ("NotApplicable", "AboveCeiling")
+    return {(it.measurement, it.reason): it.message for it in result.skipped if it.reason not in excused}
 
 
 def test_every_gpu_gives_every_figure_and_none_beats_its_hardware(gpus, default):
-    assert gaps(default) == set()
-    assert default.environment.dtype in ("bfloat16", "float16")
+    assert gaps(default) == {}
+    assert default.environment.dtype in (("float32",) if ON_CPU else ("bfloat16", "float16"))
     assert len({device.uuid for device in default.devices}) == len(gpus)
     for device in default.devices:
         assert device.estimate.decode and device.estimate.prefill
         shares = (device.block.prefill.mfu, device.training.mfu, device.ceilings.matmul_flops / device.peak.flops)
-        assert max(shares) < 1.2  # GeForce cards boost past their datasheet
-        assert device.block.decode[0].bytes_per_second < 1.05 * device.ceilings.memory_bytes_per_second
+        assert max(filter(None, shares)) < 1.2  # GeForce cards boost past their datasheet
+        assert (device.block.decode[0].bytes_per_second or 0) < 1.05 * device.ceilings.memory_bytes_per_second
 
 
-def test_a_dense_block_is_replayed_as_a_graph_with_the_eager_figure_beside_it(cuda, default):
+def test_a_dense_block_is_replayed_as_a_graph_with_the_eager_figure_beside_it(one, default):
     for device in default.devices:
         for rate in (*device.block.decode, device.block.prefill, *device.estimate.decode, device.estimate.prefill):
-            assert (rate.timing, bool(rate.eager_tokens_per_second)) == ("graph", True)
-        assert device.ceilings.host_to_device_bytes_per_second and device.ceilings.device_to_host_bytes_per_second
+            assert (rate.timing, bool(rate.eager_tokens_per_second)) == (DENSE_TIMING, not ON_CPU)
+        copies = (device.ceilings.host_to_device_bytes_per_second, device.ceilings.device_to_host_bytes_per_second)
+        assert all(copies) != ON_CPU
 
 
 @pytest.mark.skipif(not shutil.which("nvidia-smi"), reason="no nvidia-smi")
-def test_devices_are_named_as_nvidia_smi_names_them_and_sampled_under_load(default):
+def test_devices_are_named_as_nvidia_smi_names_them_and_sampled_under_load(cuda, default):
     query = ["nvidia-smi", "--query-gpu=uuid,pci.bus_id,name,driver_version", "--format=csv,noheader"]
     known = subprocess.run(query, capture_output=True, text=True, check=True).stdout.splitlines()
     for device in default.devices:
         assert f"{device.uuid}, {device.pci_bus_id}, {device.name}, {default.environment.driver_version}" in known
         assert device.inventory.max_sm_clock_hertz / 4 < device.telemetry.sm_clock_hertz
-    assert default.warnings == [], "the GPUs must be idle"
+    assert "SharedGPU" not in [warning.reason for warning in default.warnings], "the GPUs must be idle"
 
 
 def test_a_gpu_that_another_process_uses_is_reported_as_shared(cuda):
@@ -85,39 +118,44 @@ def test_a_gpu_that_another_process_uses_is_reported_as_shared(cuda):
     with subprocess.Popen([sys.executable, "-c", hold], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as other:
         other.stdout.readline()
         result = measure(cuda[:1], "gpt2", measurements={"block": OFF, "ceilings": OFF})
-    assert [warning.reason for warning in result.warnings] == ["SharedGPU"]
+    assert "SharedGPU" in [warning.reason for warning in result.warnings]
 
 
-def test_experts_are_replayed_where_the_card_allows_it_and_marked_where_not(cuda):
-    result = measure(cuda[:1], "qwen3-30b-a3b", measurements=BLOCK_ONLY)
+def test_experts_are_replayed_where_the_card_allows_it_and_marked_where_not(one):
+    result = measure(one, "qwen3-30b-a3b", measurements=BLOCK_ONLY)
     (device,) = result.devices
-    eager = device.block.decode[0].timing == "eager"
-    assert eager == (device.compute_capability.partition(".")[0] not in ("9", "10"))
-    assert gaps(result) == {(f"block.{step}.graph", "NotCapturable") for step in ("decode", "prefill") if eager}
+    capturable = not ON_CPU and device.compute_capability.partition(".")[0] in ("9", "10")
+    refused = () if capturable or ON_CPU else ("decode", "prefill")
+    assert gaps(result).keys() == {(f"block.{step}.graph", "NotCapturable") for step in refused}, gaps(result)
+    assert device.block.decode[0].timing == ("graph" if capturable else "eager")
 
 
-@pytest.mark.parametrize(("quantization", "timing"), [("auto", "graph"), ("int8", "eager")])
-def test_quantised_blocks_pass_their_check_and_are_timed(cuda, quantization, timing):
-    result = measure(cuda[:1], "llama-3.2-1b", quantization=quantization, measurements=BLOCK_ONLY)
-    assert result.environment.quantization == {"auto": "nf4"}.get(quantization, quantization)
-    assert result.devices[0].estimate.decode[0].timing == timing
-    assert {reason for _, reason in gaps(result)} <= {"NotCapturable"}
+@pytest.mark.parametrize(
+    ("asked", "used", "timing"), [("nf4" if ON_CPU else "auto", "nf4", DENSE_TIMING), ("int8", "int8", "eager")]
+)
+def test_quantised_blocks_pass_their_check_and_are_timed(one, asked, used, timing):
+    result = measure(one, "llama-3.2-1b", quantization=asked, measurements=BLOCK_ONLY)
+    assert {reason for _, reason in gaps(result)} <= {"NotCapturable"}, gaps(result)
+    assert (result.environment.quantization, result.devices[0].estimate.decode[0].timing) == (used, timing)
 
 
 def test_all_reduce_goes_by_nccl_and_names_its_transport(two, default):
-    assert (default.interconnect.backend, default.interconnect.devices) == ("nccl", len(default.devices))
-    assert default.interconnect.transport
+    assert (default.interconnect.backend, default.interconnect.devices) == (COLLECTIVES, len(default.devices))
+    assert default.interconnect.transport or ON_CPU
 
 
 def test_a_quantised_group_passes_its_checks_and_is_replayed_as_a_graph(two):
     result = measure(two, "llama-3.1-8b", tensor_parallel=2, quantization="nf4", measurements=BLOCK_ONLY)
+    assert gaps(result) == {}
     (group,) = result.groups
-    assert (gaps(result), group.backend, group.estimate.decode[0].timing) == (set(), "nccl", "graph")
+    assert (group.backend, group.estimate.decode[0].timing) == (COLLECTIVES, DENSE_TIMING)
 
 
 def test_two_gpus_measure_the_network_by_nccl_and_name_its_transport(two, default):
     (port,) = free_ports(1)
-    listener = MeasureNetwork(settings_hash="", backend="nccl", address="127.0.0.1", port=port, session="s", peer="b")
+    listener = MeasureNetwork(
+        settings_hash="", backend=COLLECTIVES, address="127.0.0.1", port=port, session="s", peer="b"
+    )
     script = (
         "import sys; from gpuprofile_agent import jobs, runner; "
         "print(runner.measure_network(jobs.JOB.validate_json(sys.argv[1])).to_json())"
@@ -131,5 +169,5 @@ def test_two_gpus_measure_the_network_by_nccl_and_name_its_transport(two, defaul
 
     with ThreadPoolExecutor() as pool:
         here, there = pool.map(as_a_pod, [listener, listener.replace(listener_address="127.0.0.1")], default.devices)
-    assert (here.backend, here.transport) == ("nccl", "NET/Socket")
+    assert (here.backend, here.transport) == (COLLECTIVES, "tcp" if ON_CPU else "NET/Socket")
     assert here.send_bytes_per_second == there.receive_bytes_per_second

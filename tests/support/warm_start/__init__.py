@@ -30,7 +30,8 @@ def a_fork_server():
         tempfile.TemporaryDirectory() as folder,
         socket.create_server(f"{folder}/s", family=socket.AF_UNIX) as listener,
     ):
-        variables = {"PYTHONPATH": str(_HERE), SOCKET_VARIABLE: listener.getsockname()}
+        path = os.pathsep.join(filter(None, [str(_HERE), os.environ.get("PYTHONPATH")]))
+        variables = {"PYTHONPATH": path, SOCKET_VARIABLE: listener.getsockname()}
         with subprocess.Popen(
             [sys.executable, "-P", _HERE / "server.py", str(listener.fileno())],
             stdin=subprocess.PIPE,

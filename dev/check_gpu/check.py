@@ -1,0 +1,116 @@
+"""The check's steps, in their order, and how they share its time."""
+
+import json
+import shutil
+import sys
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from dev.check_gpu import targets
+from dev.check_gpu.probe import NO_GPU_EXIT_CODE
+from dev.check_gpu.report import Report
+from dev.check_gpu.steps import Step, run_step
+from dev.paths import SetupError
+
+DEVICE_VARIABLE = "CHECK_GPU_DEVICE"
+"""Tells the tests and the benchmarks that the check runs them. With cpu, they run small."""
+RESULT_VARIABLE = "CHECK_GPU_DEFAULT_RESULT"
+"""Names the file with the default profile's result, which spares the tests a run of their own."""
+
+BOTH_BATCH_SIZES = [f"--batch-size={size}" for size in targets.BATCH_SIZES]
+
+_SMALL_MODEL = "dev/check_gpu/small-llama"
+_WITH_SHORT_ROUNDS = (sys.executable, "-m", "tests.support.warm_start")
+_TEST_SECONDS = 100
+
+# A step may take all the time that is not reserved for the steps after it, so one that hangs stops no other.
+_RESERVED_SECONDS = {"profile": 90, "tests": 110, "repeat": 80, "matmul": 45, "estimate": 40}
+
+
+def profile_command(device: str, *flags: str) -> list[str]:
+    model = [_SMALL_MODEL, "--device=cpu", "--dtype=float32"] if device == "cpu" else ["llama-3.1-8b"]
+    return [sys.executable, "-m", "gpuprofile_cli", "run", *model, *flags, "--output=json"]
+
+
+@dataclass
+class Check:
+    report: Report
+    variables: Mapping[str, str]
+    scratch: Path
+    deadline: float
+    """On the monotonic clock."""
+    on_progress: Callable[[], None]
+    on_step_end: Callable[[Step], None]
+
+    def run(self) -> None:
+        self._describe_machine()
+        device = self.report.device
+        default = self._profile("The default profile", "profile", profile_command(device))
+        self.report.profile_seconds = None if default.failure else default.seconds
+        self._tests()
+        again = [*(_WITH_SHORT_ROUNDS if device == "cpu" else ()), *profile_command(device, *BOTH_BATCH_SIZES)]
+        repeat = self._profile("A second run, at both batch sizes", "repeat", again)
+        self.report.matmul_output = self._benchmark("Matmul beside a search", "matmul").stdout
+        self._estimate()
+        if device == "cuda" and not repeat.failure and self._seconds_left() > 1.25 * repeat.seconds:
+            self._profile("A third run, at both batch sizes", "estimate", again)
+
+    def _describe_machine(self) -> None:
+        command = [sys.executable, "-m", "dev.check_gpu.probe", self.report.device]
+        if self._step("The machine", None, command).exit_code == NO_GPU_EXIT_CODE:
+            raise SetupError("torch finds no CUDA device. To run the check on the CPU, add DEVICE=cpu.")
+        if self.report.device == "cuda" and shutil.which("nvidia-smi"):
+            self._step("The driver", None, ["nvidia-smi"])
+
+    def _profile(self, title: str, slot: str, command: Sequence[str]) -> Step:
+        step = self._step(title, slot, command)
+        # A run that failed may still have printed its other figures. A site's banner may come before them.
+        _, brace, rest = step.stdout.partition("{\n")
+        try:
+            self.report.results.append(json.loads(brace + rest))
+        except ValueError:
+            step.failure = step.failure or "it printed no result"
+        return step
+
+    def _tests(self) -> None:
+        result_file = self.scratch / "default.json"
+        if self.report.results:
+            result_file.write_text(json.dumps(self.report.results[0]), encoding="utf-8")
+        command = [
+            *(sys.executable, "-m", "pytest", "tests/gpu", "--verbose", "--capture=no", "--tb=short"),
+            *("-p", "pytest_timeout", f"--timeout={_TEST_SECONDS}"),
+            *("-p", "tests.support.instant_failures", "-p", "no:cacheprovider"),
+        ]
+        self._step("The GPU tests", "tests", command, **{RESULT_VARIABLE: str(result_file)})
+
+    def _estimate(self) -> None:
+        model = "llama-3.2-1b"
+        if self.report.device == "cpu":
+            model = str(self.scratch / "small-llama")
+            command = [sys.executable, "-m", "dev.check_gpu.random_weights", _SMALL_MODEL, model]
+            self._step("Weights for a small model", "matmul", command)
+        self._benchmark("The estimate beside the whole model", "estimate", model)
+
+    def _benchmark(self, title: str, name: str, *models: str) -> Step:
+        command = [sys.executable, f"benchmarks/{name}.py", f"--device={self.report.device}", "--runs=1", *models]
+        return self._step(title, name, command, USE_HUB_KERNELS="0")  # else transformers asks the Hub for some
+
+    def _step(self, title: str, slot: str | None, command: Sequence[str], **variables: str) -> Step:
+        step = Step(title, command)
+        self.report.steps.append(step)
+        limit_seconds = max(0.0, self._seconds_left() - _reserved_after(slot))
+        variables = {**self.variables, DEVICE_VARIABLE: self.report.device, **variables}
+        run_step(step, variables, limit_seconds, self.on_progress)
+        self.on_step_end(step)
+        return step
+
+    def _seconds_left(self) -> float:
+        return self.deadline - time.monotonic()
+
+
+def _reserved_after(slot: str | None) -> float:
+    """Return the seconds that are reserved for the steps after `slot`, or for all of them if it is None."""
+    first = list(_RESERVED_SECONDS).index(slot) + 1 if slot else 0
+    return sum(list(_RESERVED_SECONDS.values())[first:])

@@ -21,7 +21,7 @@ RESULT_VARIABLE = "CHECK_GPU_DEFAULT_RESULT"
 
 BOTH_BATCH_SIZES = [f"--batch-size={size}" for size in targets.BATCH_SIZES]
 
-_SMALL_MODEL = "dev/check_gpu/small-llama"
+_SMALL_MODEL = "dev/check_gpu/small-llama.json"
 _WITH_SHORT_ROUNDS = (sys.executable, "-m", "tests.support.warm_start")
 _TEST_SECONDS = 100
 
@@ -53,7 +53,8 @@ class Check:
         again = [*(_WITH_SHORT_ROUNDS if device == "cpu" else ()), *profile_command(device, *BOTH_BATCH_SIZES)]
         repeat = self._profile("A second run, at both batch sizes", "repeat", again)
         self.report.matmul_output = self._benchmark("Matmul beside a search", "matmul").stdout
-        self._estimate()
+        model = [_SMALL_MODEL, "--prompt=64", "--rounds=3"] if device == "cpu" else ["llama-3.2-1b"]
+        self._benchmark("The estimate beside the whole model", "estimate", *model)
         if device == "cuda" and not repeat.failure and self._seconds_left() > 1.25 * repeat.seconds:
             self._profile("A third run, at both batch sizes", "estimate", again)
 
@@ -85,17 +86,9 @@ class Check:
         ]
         self._step("The GPU tests", "tests", command, **{RESULT_VARIABLE: str(result_file)})
 
-    def _estimate(self) -> None:
-        model = "llama-3.2-1b"
-        if self.report.device == "cpu":
-            model = str(self.scratch / "small-llama")
-            command = [sys.executable, "-m", "dev.check_gpu.random_weights", _SMALL_MODEL, model]
-            self._step("Weights for a small model", "matmul", command)
-        self._benchmark("The estimate beside the whole model", "estimate", model)
-
-    def _benchmark(self, title: str, name: str, *models: str) -> Step:
-        command = [sys.executable, f"benchmarks/{name}.py", f"--device={self.report.device}", "--runs=1", *models]
-        return self._step(title, name, command, USE_HUB_KERNELS="0")  # else transformers asks the Hub for some
+    def _benchmark(self, title: str, name: str, *arguments: str) -> Step:
+        device = ["--device=cpu", "--dtype=float32"] if self.report.device == "cpu" else ["--device=cuda"]
+        return self._step(title, name, [sys.executable, f"benchmarks/{name}.py", *device, "--runs=1", *arguments])
 
     def _step(self, title: str, slot: str | None, command: Sequence[str], **variables: str) -> Step:
         step = Step(title, command)

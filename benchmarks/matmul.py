@@ -2,6 +2,7 @@
 
 import itertools
 import operator
+import os
 import statistics
 from functools import partial
 
@@ -34,7 +35,8 @@ def timed_in_full(bench: Bench, step: Step) -> float:
 if __name__ == "__main__":
     options, device = start(__doc__, [], runs=9)
     bench = bench_for("gpt2", device, options.dtype)
-    shapes = list(itertools.product(SIDES[options.device], repeat=3))
+    is_small = os.environ.get("CHECK_GPU_DEVICE") == "cpu"  # under `make check-gpu DEVICE=cpu`
+    shapes = list(itertools.product(SIDES[options.device][: 2 if is_small else None], repeat=3))
     # The best of many noisy timings is partly luck, so the finalists are timed afresh, in turn with ours.
     finalists = sorted(shapes, key=partial(flops, bench, seconds_of=bench.timer.glance))[-FINALISTS:]
     ours, searched = [], {shape: [] for shape in finalists}
@@ -47,4 +49,4 @@ if __name__ == "__main__":
     best = min(finalists, key=ratios.get)
     mine, theirs = statistics.median(ours), statistics.median(searched[best])
     print_row("Ours, GFLOP/s", f"Best of {len(shapes)} shapes", "Its shape", "Ratio (at least 0.95)", heading=True)
-    print_row(f"{mine / 1e9:,.0f}", f"{theirs / 1e9:,.0f}", " x ".join(map(str, best)), f"{ratios[best]:.2f}")
+    print_row(f"{mine / 1e9:,.0f}", f"{theirs / 1e9:,.0f}", " x ".join(map(str, best)), f"{ratios[best]:.3f}")

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from gpuprofile_agent.atomic_write import write_atomically
 from gpuprofile_api.base import one_line
 from gpuprofile_api.problems import Problem
 from gpuprofile_cli.fleet.errors import Mistake
@@ -23,7 +24,7 @@ def report(out: Path, files: Sequence[Path], profile: str | None, kubeconfig: Pa
     else:
         surveys, source = _read_cluster(profile, kubeconfig, context)
     try:
-        _write(out, render(surveys, source, library))
+        write_atomically(out, render(surveys, source, library))  # the old page may be being served
     except OSError as error:
         raise Problem("NotWritten", f"{out} could not be written ({error.strerror}).") from None
     print(one_line(f"Wrote {out}, from {source}."), file=sys.stderr)
@@ -45,17 +46,3 @@ def _check_out(out: Path, files: Sequence[Path]) -> None:
         raise Mistake("BadRequest", f"--out would overwrite {out} with HTML. Name a file such as report.html.")
     if os.path.isdir(out) or not os.path.isdir(out.parent):  # noqa: PTH112 - Path raises where it may not look
         raise Mistake("BadRequest", f"--out cannot write {out}. Name a file in a folder that exists.")
-
-
-def _write(out: Path, page: str) -> None:
-    """A page that is being served is replaced whole, or not at all."""
-    if out.exists() and not out.is_file():  # such as /dev/stdout
-        out.write_text(page, encoding="utf-8")
-        return
-    target = out.resolve()
-    partial = target.with_name(f".gpuprofile-{os.getpid()}.partial")
-    try:
-        partial.write_text(page, encoding="utf-8")
-        partial.replace(target)
-    finally:
-        partial.unlink(missing_ok=True)

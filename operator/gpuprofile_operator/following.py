@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator
 from contextlib import aclosing, suppress
 from typing import Protocol
 
+from gpuprofile_api import keys
 from gpuprofile_operator.kube import Api, ApiError, Body, Resource
 
 # After etcd is restored from a backup, a watch from a version that no longer exists stays silent.
@@ -25,6 +26,16 @@ class Follower(Protocol):
         """Until the next list."""
 
 
+def log_failure(resource: Resource, error: ApiError) -> None:
+    why = str(error)
+    if error.status == 404 and resource.group == keys.GROUP:
+        why = (
+            f"the CRD {resource.plural}.{resource.group} is missing (HTTP 404). "
+            "Waiting until `helm upgrade` or `kubectl apply -f crds/` restores it."
+        )
+    log.warning("Will list %s again: %s", resource.plural, why)
+
+
 async def follow(follower: Follower, api: Api, resource: Resource, *, metadata_only: bool = False) -> None:
     clock, pause = asyncio.get_running_loop().time, _FIRST_PAUSE_SECONDS
     while True:
@@ -37,7 +48,7 @@ async def follow(follower: Follower, api: Api, resource: Resource, *, metadata_o
                     async for body, deleted in changes:
                         follower.put(body, deleted=deleted)
         except ApiError as error:
-            log.warning("Will list %s again: %s", resource.plural, error)
+            log_failure(resource, error)
         follower.fall_behind()
         is_failing = clock() - started < _LONGEST_PAUSE_SECONDS
         pause = min(2 * pause, _LONGEST_PAUSE_SECONDS) if is_failing else _FIRST_PAUSE_SECONDS

@@ -10,13 +10,13 @@ from gpuprofile_operator.kube import Api
 from gpuprofile_operator.loop import Loop
 from gpuprofile_operator.server import make_app
 from gpuprofile_operator.store import Store
-from gpuprofile_operator.watches import keep_fresh, watch_profiles
+from gpuprofile_operator.watches import keep_fresh
 
 
 async def serve(config: OperatorConfig) -> None:
     main = asyncio.current_task()
     assert main
-    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, main.cancel)  # until kopf sets its own
+    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, main.cancel)
     api = await Api.connect()
     store = Store(config.namespace)
     loop = Loop(api, store, config)
@@ -24,15 +24,8 @@ async def serve(config: OperatorConfig) -> None:
     try:
         await server.setup()
         await web.TCPSite(server, config.metrics.address or None, config.metrics.port).start()
-        stop = asyncio.Event()
-        tasks = [asyncio.create_task(work) for work in (keep_fresh(store, api), loop.run())]
-        for task in tasks:
-            task.add_done_callback(lambda _: stop.set())
-        await watch_profiles(store, stop)
-        for task in tasks:
-            if task.done():
-                task.result()  # a fault in either ends the process, and Kubernetes starts a new one
-            task.cancel()
+        # A fault in either ends the process, and Kubernetes starts a new one.
+        await asyncio.gather(keep_fresh(store, api), loop.run())
     finally:
         await server.cleanup()
         await api.close()

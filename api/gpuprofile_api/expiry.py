@@ -1,7 +1,7 @@
 """How long a stored figure stays true."""
 
-from collections.abc import Iterable
-from datetime import datetime
+from collections.abc import Callable, Iterable
+from datetime import datetime, timedelta
 
 from gpuprofile_api.problems import OF_SERVING
 from gpuprofile_api.result import Device, Group, Interconnect, Internet, Network, Result
@@ -10,6 +10,12 @@ from gpuprofile_api.shares import without_impossible_shares
 from gpuprofile_api.spec import ProfileSpec
 
 PERIODS_UNTIL_EXPIRY = 3
+CLOCK_TOLERANCE = timedelta(minutes=5)
+"""How far the clocks of two sound machines may differ."""
+
+
+def is_in_the_future(time: datetime, now: datetime) -> bool:
+    return time - now > CLOCK_TOLERANCE
 
 
 def expires_at(measured_at: datetime, spec: ProfileSpec) -> datetime | None:
@@ -18,13 +24,16 @@ def expires_at(measured_at: datetime, spec: ProfileSpec) -> datetime | None:
 
 
 def has_expired(measured_at: datetime, spec: ProfileSpec, now: datetime) -> bool:
-    expiry = expires_at(measured_at, spec)
-    return expiry is not None and now >= expiry
+    """A figure that is dated in the future counts as expired, since its age is unknown."""
+    age, period = now - measured_at, spec.schedule.period
+    return age < -CLOCK_TOLERANCE or bool(period and age >= PERIODS_UNTIL_EXPIRY * period)
 
 
 def next_expiry(times: Iterable[datetime], spec: ProfileSpec, now: datetime) -> datetime | None:
-    """When the next of what was measured at these times expires."""
-    expiries = (expires_at(time, spec) for time in set(times))
+    """When the next of what was measured at these times expires, or stops being in the future."""
+    expiries = (
+        time - CLOCK_TOLERANCE if is_in_the_future(time, now) else expires_at(time, spec) for time in set(times)
+    )
     return min((expiry for expiry in expiries if expiry and expiry > now), default=None)
 
 
@@ -35,9 +44,14 @@ def measuring_times(result: Result) -> list[datetime]:
 
 def unexpired(result: Result, spec: ProfileSpec, now: datetime) -> Result | None:
     """Return what may be published of a stored result: no expired part and no impossible share. None if nothing."""
+    return parts_measured(result, lambda measured_at: not has_expired(measured_at, spec, now))
+
+
+def parts_measured(result: Result, when: Callable[[datetime], bool]) -> Result | None:
+    """Return the parts whose time of measuring passes `when`, without impossible shares. None if no figure is left."""
 
     def is_fresh(part: Device | Group | Interconnect | Network | Internet | Serving) -> bool:
-        return not has_expired(part.measured_at, spec, now)
+        return when(part.measured_at)
 
     devices, groups = list(filter(is_fresh, result.devices)), list(filter(is_fresh, result.groups))
     if len(devices) < len(result.devices) or len(groups) < len(result.groups):

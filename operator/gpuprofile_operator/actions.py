@@ -35,6 +35,12 @@ class CreateReport:
 
 
 @dataclass(frozen=True)
+class AdoptReport:
+    report: Report
+    profile: Profile
+
+
+@dataclass(frozen=True)
 class WriteReport:
     report: Report
     status: PackedStatus
@@ -78,5 +84,15 @@ class TaintNode:
     tainted: bool
 
 
-Write = WriteProfile | CreateReport | WriteReport | DeleteReport | CreatePod | DeletePod | WriteNode | TaintNode
+Write = (
+    WriteProfile
+    | CreateReport
+    | AdoptReport
+    | WriteReport
+    | DeleteReport
+    | CreatePod
+    | DeletePod
+    | WriteNode
+    | TaintNode
+)
 Action = Write | FetchConfig | ReadLog

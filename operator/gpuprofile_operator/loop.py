@@ -31,8 +31,11 @@ _Slot = tuple[Resource, str, bool]
 
 
 def _slot(action: actions.Write) -> _Slot:
-    """A pass makes one write to an object. A node's taint is apart, since a policy may refuse it and allow labels."""
-    return *target(action), isinstance(action, actions.TaintNode)
+    """A pass makes one write to an object. A node's taint is apart, since a policy may refuse it and allow labels.
+
+    So is a report's adoption, which must not hold up the report's status.
+    """
+    return *target(action), isinstance(action, actions.TaintNode | actions.AdoptReport)
 
 
 def _share_of(writes: Iterable[actions.Write]) -> list[actions.Write]:
@@ -40,7 +43,7 @@ def _share_of(writes: Iterable[actions.Write]) -> list[actions.Write]:
     reports: list[actions.Write] = []
     others: list[actions.Write] = []
     for write in writes:
-        (reports if isinstance(write, actions.WriteReport) else others).append(write)
+        (reports if isinstance(write, actions.WriteReport | actions.AdoptReport) else others).append(write)
     return [*others, *(random.sample(reports, _REPORTS_A_PASS) if len(reports) > _REPORTS_A_PASS else reports)]
 
 

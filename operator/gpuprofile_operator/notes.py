@@ -4,6 +4,8 @@ from collections.abc import Callable, Container, Hashable
 from datetime import datetime
 from typing import Any, Protocol, TypeVar, TypeVarTuple
 
+from gpuprofile_api.expiry import is_in_the_future
+
 
 class Lasting(Protocol):
     @property
@@ -27,6 +29,13 @@ class Notes:
 
     def on(self, subject: Hashable) -> "Notes":
         return self._pages.get(subject) or self._pages.setdefault(subject, Notes())
+
+    def set_clock(self, now: datetime) -> None:
+        """Forget everything if the clock has gone back: what had expired by the false date has not."""
+        latest = self._answers.get(Notes.set_clock, (None, now))[1]
+        if is_in_the_future(latest, now):
+            self._answers, self._pages, latest = {}, {}, now
+        self._answers[Notes.set_clock] = None, max(latest, now)
 
     def keep_only(self, subjects: Container[Hashable]) -> None:
         self._pages = {subject: page for subject, page in self._pages.items() if subject in subjects}

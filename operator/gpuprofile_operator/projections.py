@@ -1,11 +1,9 @@
 """From the API server's JSON to the projections in `state`."""
 
-import logging
-from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime
 from sys import intern
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import ValidationError
 
@@ -17,31 +15,32 @@ from gpuprofile_api.problems import Cause, Problem, Reason, explain
 from gpuprofile_api.spec import ModelSource, ProfileSpec
 from gpuprofile_api.status import ProfileStatus
 from gpuprofile_operator import quantities
+from gpuprofile_operator.newer_data import readable_part
 from gpuprofile_operator.packing import PackedStatus
 from gpuprofile_operator.quantities import UNIT, Amounts
 from gpuprofile_operator.state import AgentPod, Node, Profile, Report, Taint, Workload
 
 Body = dict[str, Any]
-Status = TypeVar("Status")
 
 CORDON = Taint("node.kubernetes.io/unschedulable", "", "NoSchedule")
 
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
-
-log = logging.getLogger(__name__)
+_PROFILE_STATUS_FIELDS = {field.alias for field in ProfileStatus.model_fields.values()}
 
 
 def profile(body: Body) -> Profile | None:
     meta = body["metadata"]
     if "deletionTimestamp" in meta:
         return None
-    status = _status(ProfileStatus.model_validate, body)
-    spec, model, fault = ProfileSpec(), None, None
+    stored = body.get("status", {})
+    status = readable_part(ProfileStatus, stored)  # all but its pinned model is worked out again from the reports
+    model, fault, is_readable = None, None, True
     try:
         spec = ProfileSpec.model_validate(body.get("spec", {}))
         model = _pinned(spec, status) if spec.model.name else configs.from_source(_as_applied(spec.model, meta))
     except ValidationError as error:
         fault = Cause.of(Reason.INVALID_SPEC, f"{explain(error, 'spec')}. Correct the profile.")
+        spec, is_readable = readable_part(ProfileSpec, body.get("spec")), False
     except Problem as problem:
         fault = problem.cause
     return Profile(
@@ -54,6 +53,9 @@ def profile(body: Body) -> Profile | None:
         model,
         fault,
         status,
+        meta.get("creationTimestamp", ""),
+        is_readable,
+        {name: value for name, value in stored.items() if name not in _PROFILE_STATUS_FIELDS},
     )
 
 
@@ -90,16 +92,9 @@ def report(body: Body) -> Report:
         profile_uid=next(owners, None),
         node_name=body["spec"]["nodeName"],
         rerun=_rerun(meta),
-        status=_status(PackedStatus.from_dict, body),
+        status=PackedStatus.from_dict(body.get("status", {})),
+        created_at=intern(meta.get("creationTimestamp", "")),
     )
-
-
-def _status(read: Callable[[Body], Status], body: Body) -> Status:
-    try:
-        return read(body.get("status", {}))
-    except ValidationError as error:
-        log.warning("Ignoring the status of %s: %s", body["metadata"]["name"], explain(error, "status"))
-        return read({})
 
 
 def _rerun(meta: Body) -> str | None:

@@ -28,11 +28,16 @@ class Profile:
     generation: int
     rerun: str | None
     spec: ProfileSpec
-    """The default spec, where the real one could not be read."""
+    """Only the part that this release can read, where `is_readable` is false."""
     model: ModelConfig | None
     """None while a Hub config is still to be fetched, or when `fault` says why there is none."""
     fault: Cause | None
     status: ProfileStatus
+    created_at: str = ""
+    """As the API server writes it, which sorts by time."""
+    is_readable: bool = True
+    unknown_status: Mapping[str, object] = field(default_factory=dict)
+    """The fields of its status that only a newer release knows."""
 
     @cached_property
     def settings_hash(self) -> str | None:
@@ -49,6 +54,8 @@ class Report:
     node_name: str
     rerun: str | None
     status: PackedStatus
+    created_at: str = ""
+    """As the API server writes it, which sorts by time."""
 
 
 class Taint(NamedTuple):

@@ -61,6 +61,11 @@ class Store:
             unanswered_pods={name: projections.pod_to_be(it.manifest) for name, it in self.unanswered_pods.items()},
         )
 
+    def has_agents_beside(self, creation: CreatePod) -> bool:
+        """Whether an agent of another attempt has a pod."""
+        attempt = projections.pod_to_be(creation.manifest).attempt
+        return any(pod.attempt != attempt for pod in self._agent_pods.values())
+
     def drop_unused(self) -> None:
         """Forget answers about pods, attempts, versions and profiles that are gone."""
         reports = self.reports.items

@@ -10,12 +10,13 @@ from gpuprofile_api.problems import Cause, Reason
 from gpuprofile_operator import actions
 from gpuprofile_operator.kube import EVENTS, NODES, PODS, PROFILES, REPORTS, Api, ApiError, Body, Resource
 from gpuprofile_operator.planning.members import selected
+from gpuprofile_operator.planning.quota import quota_full
 from gpuprofile_operator.pods import owned_by
 from gpuprofile_operator.state import Fleet, Profile, Report
 from gpuprofile_operator.store import Store
 
 _SERVER_ERRORS_TO_BEAR = 4
-_WHILE_STARTING = ("cannot create resource", "not yet ready to handle request")
+_WHILE_STARTING = ("cannot create resource", "not yet ready to handle request", "status unknown for quota")
 
 log = logging.getLogger(__name__)
 
@@ -88,11 +89,14 @@ class Writer:
         call, collection = self._api.call, path.rpartition("/")[0]
         match action:
             case actions.WriteProfile(profile, status):
-                return await call("PUT", f"{path}/status", _with_status(keys.PROFILE_KIND, profile, status.to_dict()))
+                whole = {**profile.unknown_status, **status.to_dict()}
+                return await call("PUT", f"{path}/status", _with_status(keys.PROFILE_KIND, profile, whole))
             case actions.WriteReport(report, status):
                 return await call("PUT", f"{path}/status", _with_status(keys.REPORT_KIND, report, status.to_dict()))
             case actions.CreateReport():
                 return await call("POST", collection, _new_report(action))
+            case actions.AdoptReport(report, profile):
+                return await call("PATCH", path, {"metadata": {"uid": report.uid, **_owned(profile)}})
             case actions.CreatePod(manifest):
                 return await call("POST", collection, manifest)
             case actions.DeleteReport(report):
@@ -117,27 +121,25 @@ class Writer:
         unanswered = self._store.unanswered_pods
         if error.may_have_happened:
             unanswered[name] = creation
-        if (is_refused := self._is_refusal(name, error)) or error.status == 409:
+        must_wait = _is_over_quota(error) and self._store.has_agents_beside(creation)
+        if (is_refused := must_wait or self._is_refusal(name, error)) or error.status == 409:
             # What a quota counts against it may be its own earlier copy.
             exists = (name in unanswered or not is_refused) and await self._read_again(PODS, name)
             unanswered.pop(name, None)
             if is_refused and not exists:
-                self._reject(name, error)
+                self._reject(name, quota_full(error.message) if must_wait else _rejection(error))
 
     def _is_refusal(self, pod_name: str, error: ApiError) -> bool:
         """A webhook that is down, or a right that is missing, is answered as an API server that is starting answers."""
         is_starting = error.status == 403 and any(words in error.message for words in _WHILE_STARTING)
-        if error.status >= 500 or is_starting or (error.status == 404 and not error.is_gone):
+        # For a moment, a quota still counts an agent that has just ended.
+        if error.status >= 500 or is_starting or _is_over_quota(error) or (error.status == 404 and not error.is_gone):
             self._server_errors.append(pod_name)
             return self._server_errors.count(pod_name) >= _SERVER_ERRORS_TO_BEAR
         return error.status in (400, 403, 404, 422)
 
-    def _reject(self, pod_name: str, error: ApiError) -> None:
-        self._store.rejections[pod_name] = Cause.of(
-            Reason.POD_REJECTED,
-            f"The API server refused the agent's pod ({error.message[:700]}). "
-            "Check the namespace's quota and admission policies, and the chart's agent values.",
-        )
+    def _reject(self, pod_name: str, cause: Cause) -> None:
+        self._store.rejections[pod_name] = cause
         self._store.changed.set()
 
     async def _post(self, kind: str, subject: Profile | Report, events: Iterable[actions.Event]) -> None:
@@ -166,11 +168,23 @@ class Writer:
                 log.warning("Could not post an event: %s", error)
 
 
+def _is_over_quota(error: ApiError) -> bool:
+    return error.status == 403 and "exceeded quota:" in error.message
+
+
+def _rejection(error: ApiError) -> Cause:
+    return Cause.of(
+        Reason.POD_REJECTED,
+        f"The API server refused the agent's pod ({error.message[:700]}). "
+        "Check the namespace's quota and admission policies, and the chart's agent values.",
+    )
+
+
 def target(action: actions.Write) -> tuple[Resource, str]:
     match action:
         case actions.WriteProfile(profile):
             return PROFILES, profile.name
-        case actions.WriteReport(report) | actions.DeleteReport(report):
+        case actions.AdoptReport(report) | actions.WriteReport(report) | actions.DeleteReport(report):
             return REPORTS, report.name
         case actions.CreateReport(name):
             return REPORTS, name
@@ -202,11 +216,11 @@ def _with_status(kind: str, subject: Profile | Report, status: Body) -> Body:
     return {"apiVersion": keys.API_VERSION, "kind": kind, "metadata": metadata, "status": status}
 
 
+def _owned(profile: Profile) -> Body:
+    return {"labels": {keys.PROFILE_LABEL: profile.name}, "ownerReferences": [owned_by(profile)]}
+
+
 def _new_report(action: actions.CreateReport) -> Body:
-    metadata = {
-        "name": action.name,
-        "labels": {keys.PROFILE_LABEL: action.profile.name},
-        "ownerReferences": [owned_by(action.profile)],
-    }
+    metadata = {"name": action.name, **_owned(action.profile)}
     spec = {"profile": action.profile.name, "nodeName": action.node_name}
     return {"apiVersion": keys.API_VERSION, "kind": keys.REPORT_KIND, "metadata": metadata, "spec": spec}

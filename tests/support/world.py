@@ -146,6 +146,8 @@ class World:
                 self.reports[name] = Report(
                     name, next(self._uids), "1", profile.name, profile.uid, node, None, PackedStatus(ReportStatus())
                 )
+            case actions.AdoptReport(report, profile):
+                self.reports[report.name] = replace(self.reports[report.name], profile_uid=profile.uid)
             case actions.WriteReport(report, status, events):
                 self.reports[report.name] = replace(report, status=PackedStatus.from_dict(status.to_dict()))
                 self.events += [(report.name, event) for event in events]

@@ -47,7 +47,7 @@ def test_notes_change_no_decision_and_no_metric(seed):
 def test_one_nodes_run_unpacks_no_other_nodes_report(monkeypatch):
     fleet, unpacked, decompress = Fleet(8).run(), set(), isal_zlib.decompress
     resting = [report.status for name, report in fleet.reports.items() if name != "p.n1"]
-    packing.unpack_result.cache_clear()
+    packing._unpack.cache_clear()
     monkeypatch.setattr(isal_zlib, "decompress", lambda packed: unpacked.add(packed) or decompress(packed))
     fleet.reports["p.n1"] = replace(fleet.reports["p.n1"], rerun="now")
     assert fleet.run(60).status("n1").run.number == 2

@@ -5,6 +5,7 @@ from contextlib import suppress
 
 import pytest
 
+from gpuprofile_api.keys import ATTEMPT_LABEL
 from gpuprofile_operator import loop
 from gpuprofile_operator.actions import CreatePod, DeletePod, WriteReport
 from gpuprofile_operator.kube import ApiError
@@ -74,6 +75,18 @@ def test_a_pod_holds_its_node_from_an_unanswered_creation_until_there_is_an_answ
     assert outcome(pod) == outcome(ApiError(409, "exists"), pod) == outcome(OVER_QUOTA, pod) == ([], 1, 0)
     assert outcome(OVER_QUOTA, GONE) == ([], 0, 1)
     assert outcome(TIMEOUT, TIMEOUT, TIMEOUT, GONE) == ([], 0, 1)
+
+
+def test_a_full_quota_is_waited_out_beside_another_agent_and_else_is_a_refusal_only_if_it_lasts(pod):
+    full = ApiError(403, 'pods "p" is forbidden: exceeded quota: q, requested: pods=1, used: pods=2, limited: pods=2')
+
+    def reasons(times, attempt):
+        store, labels = Store("gpuprofile"), pod["metadata"]["labels"] | {ATTEMPT_LABEL: attempt}
+        store.pods.put(pod | {"metadata": pod["metadata"] | {"name": "other", "labels": labels}})
+        return [it.reason for it in after(CreatePod(pod), *[full] * times, store=store).rejections.values()]
+
+    own = pod["metadata"]["labels"][ATTEMPT_LABEL]  # the other pod is then this one's listener
+    assert [reasons(1, "another"), reasons(3, own), reasons(4, own)] == [["QuotaFull"], [], ["PodRejected"]]
 
 
 def test_a_pass_writes_a_share_of_a_fleets_reports_and_starves_none(monkeypatch):

@@ -25,7 +25,7 @@ rules:
     verbs: [get, list, watch]
   - apiGroups: [gpuprofile.dev]
     resources: [gpureports]
-    verbs: [get, list, watch, create, delete]
+    verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [gpuprofile.dev]
     resources: [gpuprofiles/status, gpureports/status]
     verbs: [update]

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from datetime import timedelta
+from datetime import MAXYEAR
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,7 @@ from pydantic import ValidationError
 
 from gpuprofile_agent.serving.json_stream import RecordTooLarge, read_records
 from gpuprofile_api import keys
-from gpuprofile_api.expiry import expires_at, unexpired
+from gpuprofile_api.expiry import parts_measured
 from gpuprofile_api.files import Unreadable
 from gpuprofile_api.problems import explain
 from gpuprofile_api.result import Result
@@ -93,19 +93,19 @@ class _Collection:
     def _add_report(self, report: Report) -> None:
         """As it stood when it was printed: the parts that are no older than the operator's figures."""
         stored, figures, current, spec = report.status.result, report.status.figures, None, spec_with(1, 1)
-        if stored and figures and figures.measured_at:
-            spec = self._spec(stored, every="1m")
-            expiry = expires_at(figures.measured_at, spec)
-            current = unexpired(stored, spec, expiry - timedelta(seconds=1)) if expiry else None
+        if stored and figures and (oldest := figures.measured_at):
+            if oldest.year == MAXYEAR:
+                raise OverflowError
+            spec, current = self._spec(stored), parts_measured(stored, lambda time: time >= oldest)
         why_not = "Its result was outdated." if stored and not current else None
         self._add(report.spec.profile, current, reported_node(report, current, spec, why_not))
 
-    def _spec(self, result: Result, every: str = "never") -> ProfileSpec:
+    def _spec(self, result: Result) -> ProfileSpec:
         """A file does not say which batch size came first, so the first that is seen stands for its settings."""
         units = result.groups or result.devices
         decodes = max((unit.estimate.decode for unit in units if unit.estimate), key=len, default=[])
         batch_size = self._batch_sizes.setdefault(result.settings_hash, decodes[0].batch_size) if decodes else 1
-        return spec_with(len(result.groups[0].devices) if result.groups else 1, batch_size, every)
+        return spec_with(len(result.groups[0].devices) if result.groups else 1, batch_size)
 
     def _add(self, profile: str | None, result: Result | None, node: Node) -> None:
         model = result.model.name if result and result.model else None

@@ -7,7 +7,7 @@ from pydantic import ValidationError
 
 from gpuprofile_api import keys
 from gpuprofile_api.base import Document, Message, Name, ReasonCode
-from gpuprofile_api.expiry import expires_at, unexpired
+from gpuprofile_api.expiry import expires_at, is_in_the_future, measuring_times, unexpired
 from gpuprofile_api.health import HALTS, NOT_DEVICES, Finding, HealthState
 from gpuprofile_api.problems import explain
 from gpuprofile_api.result import Result
@@ -98,7 +98,8 @@ def read_report(body: Body, profile: Profile, now: datetime) -> Node:
     if stored and stored.settings_hash != profile.settings_hash:
         why_not = "Its result is for other settings." if profile.settings_hash else "Its result may be outdated."
     elif stored and not (current := unexpired(stored, profile.spec, now)):
-        why_not = "Its result has expired."
+        is_ahead = any(is_in_the_future(time, now) for time in measuring_times(stored))
+        why_not = "Its result is dated in the future. Check the clocks." if is_ahead else "Its result has expired."
     elif stored and not report.status.figures:
         current, why_not = None, "Its result is from a node that was replaced, or is outdated."
     node = reported_node(report, current, profile.spec, why_not)

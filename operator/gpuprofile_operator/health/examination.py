@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, datetime
 
-from gpuprofile_api.expiry import has_expired, measuring_times, next_expiry, unexpired
+from gpuprofile_api.expiry import has_expired, is_in_the_future, measuring_times, next_expiry, unexpired
 from gpuprofile_api.health import INTERCONNECT, NETWORK, NOT_DEVICES, Finding, Health, HealthState, Track
 from gpuprofile_api.problems import Cause, is_fault
 from gpuprofile_api.result import Result
@@ -15,6 +15,8 @@ from gpuprofile_operator.health.figures import ASPECTS
 from gpuprofile_operator.health.findings import finding_on
 from gpuprofile_operator.packing import Packed, pack_tracks, unpack_result, unpack_tracks
 from gpuprofile_operator.state import Node
+
+_LONG_AGO = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 @dataclass(eq=False, slots=True)
@@ -64,9 +66,15 @@ def examine(
     stored = unpack_result(result)
     valid = stored and unexpired(stored, spec, now)
     before = unpack_tracks(tracks)
-    after = gathered(known.replace(tracks=before), last_run, valid, node, spec)
+    # Evidence that is dated in the future would make every new measurement look old.
+    dated = [it.replace(measured_at=_LONG_AGO) if is_in_the_future(it.measured_at, now) else it for it in before]
+    if last_run.sickness and is_in_the_future(last_run.sickness.time, now):
+        last_run = last_run._replace(sickness=None)
+    after = gathered(known.replace(tracks=dated), last_run, valid, node, spec)
+    subjects = {track.subject for track in after}
+    after += [track for track in dated if track.subject not in subjects and _is_of_a_newer_release(track)]
     devices = tuple(device.uuid for device in valid.devices) if valid else ()
-    times = [*(track.measured_at for track in after), *(measuring_times(valid) if valid else ())]
+    times = [*(track.measured_at for track in after), *(measuring_times(stored) if stored else ())]
     hashes = (None, valid and valid.settings_hash)
     live = {it.subject: it for it in after if it.settings_hash in hashes and not has_expired(it.measured_at, spec, now)}
     return Examination(
@@ -78,6 +86,11 @@ def examine(
         unopposed=_failed_link(valid) or _unopposed(live.values(), devices, known.most_devices, spec),
         until=next_expiry(times, spec, now),
     )
+
+
+def _is_of_a_newer_release(track: Track) -> bool:
+    """Its subject is then no GPU that was replaced, but a thing that this release does not measure."""
+    return bool(track.series) and all(series.figure not in ASPECTS for series in track.series)
 
 
 def _failed_link(result: Result | None) -> tuple[HealthState, Cause] | None:

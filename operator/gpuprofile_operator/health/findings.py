@@ -23,6 +23,8 @@ def finding_on(
 ) -> Finding | None:
     """None where there is nothing to say against it. What was degraded stays so until a new measurement passes."""
     degraded = before if before and before.state == "degraded" else None
+    if degraded and degraded.figure and degraded.figure not in ASPECTS:
+        return degraded  # only the newer release that found it slow can measure that figure
     if degraded and degraded.measured_at == track.measured_at and not _minimum_was_lifted(degraded, track, comparison):
         return degraded
     judged = [(it, verdict) for it in track.series if (verdict := _judge(it, comparison, bool(degraded)))]
@@ -133,7 +135,7 @@ def _has_passed(degraded: Finding, track: Track, judged: Judged, spec: ProfileSp
         return True
     cause = ASPECTS[degraded.figure].cause
     is_measured = spec.measurements.ceilings.enabled or any(
-        ASPECTS[series.figure].cause == cause for series in track.series if series.like
+        ASPECTS[series.figure].cause == cause for series in track.series if series.like and series.figure in ASPECTS
     )
     relevant = [verdict for series, verdict in judged if ASPECTS[series.figure].cause == cause or not is_measured]
     return bool(relevant) and all(verdict.outcome == "pass" for verdict in relevant)

@@ -12,6 +12,7 @@ from gpuprofile_api.status import Attempt, Run
 from gpuprofile_operator.actions import CreatePod, ReadLog
 from gpuprofile_operator.planning.context import Context
 from gpuprofile_operator.planning.nodes import NOT_READY, room_for
+from gpuprofile_operator.planning.quota import QUOTA_FULL
 from gpuprofile_operator.pods import agent_pod
 from gpuprofile_operator.serving_pods import serving_task
 from gpuprofile_operator.state import AgentPod, Node
@@ -93,7 +94,7 @@ def _create(
     address: str | None = None,
 ) -> Ending | CreatePod:
     if rejection := context.fleet.rejections.get(name):
-        return Failed(rejection)
+        return Interrupted(rejection) if rejection.reason == QUOTA_FULL else Failed(rejection)
     room = room_for(context, node, run.step)
     if isinstance(room, Cause) or room < attempt.gpus:
         return _interrupted("NodeBusy", f"{node.name} lost the room for the agent before its pod was created.")

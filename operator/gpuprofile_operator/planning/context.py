@@ -29,7 +29,11 @@ class Context:
     def backoff(self, times: int, first: timedelta | None = None) -> timedelta:
         """How long to wait after something went wrong for the `times`th time."""
         first = first or timedelta(seconds=self.config.retries.first_delay_seconds)
-        return max(first, min(first * (1 << min(times - 1, 16)), _LONGEST_BACKOFF))
+        return max(first, min(first * (1 << min(max(0, times - 1), 16)), _LONGEST_BACKOFF))
+
+    @property
+    def longest_backoff(self) -> timedelta:
+        return max(self.backoff(1), _LONGEST_BACKOFF)
 
 
 def _first_of_equals(profile: Profile) -> Profile:

@@ -64,7 +64,12 @@ def write_of(context: Context, draft: Draft) -> WriteReport | None:
     ):
         return None
     after = replace(draft.packed, outline=_described(draft.status, member, draft.obstacle, context.now))
-    return WriteReport(draft.report, after, _events(before.outline, after.outline)) if after != before else None
+    events = _events(before.outline, after.outline)
+    if draft.stored().has_unknown_fields:
+        after = after.with_unknown_fields_of(before)
+        if after.to_dict() == before.to_dict():
+            return None
+    return WriteReport(draft.report, after, events) if after != before else None
 
 
 def _rests(status: ReportStatus, member: Member, obstacle: Cause | None) -> bool:
@@ -79,6 +84,7 @@ def _described(status: ReportStatus, member: Member, obstacle: Cause | None, now
     if health := status.health:
         holds = None if health.state == "unknown" else health.state == "healthy"
         conditions.append(condition(status.conditions, "Healthy", holds, health, now))
+    conditions += (entry for entry in status.conditions if entry.type not in ("Ready", "Healthy"))
     figures = member.figures.headline if member.figures else None
     return status.replace(
         phase=phase, reason=cause.reason, message=cause.message, conditions=conditions, figures=figures

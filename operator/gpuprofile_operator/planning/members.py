@@ -1,27 +1,31 @@
 """The nodes that a profile selects, and how each of them stands."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import NamedTuple
 
 from gpuprofile_api.base import MAX_NAME_LENGTH, digest
-from gpuprofile_api.expiry import unexpired
+from gpuprofile_api.expiry import is_in_the_future, measuring_times, next_expiry, unexpired
 from gpuprofile_api.health import Health
 from gpuprofile_api.problems import Cause
 from gpuprofile_api.result import Result
 from gpuprofile_api.spec import ProfileSpec
 from gpuprofile_api.status import ReportStatus
 from gpuprofile_operator.notes import Notes
-from gpuprofile_operator.packing import Packed, unpack_result
+from gpuprofile_operator.packing import Packed, readability, unpack_result
+from gpuprofile_operator.planning.clock import has_future_times
 from gpuprofile_operator.planning.context import Context
 from gpuprofile_operator.planning.nodes import is_selected
+from gpuprofile_operator.planning.ownership import belongs_to
 from gpuprofile_operator.planning.triggers import wanted_basis
 from gpuprofile_operator.publishing.figures import Figures, figures_of
 from gpuprofile_operator.publishing.metrics import report_lines
 from gpuprofile_operator.publishing.node_keys import NodeKeys, keys_of
 from gpuprofile_operator.publishing.series import Lines
 from gpuprofile_operator.state import Fleet, Node, Profile, Report
+
+REPORT_UNREADABLE = "ReportUnreadable"
 
 _UNWRITTEN = ReportStatus()
 _MEASURED = Cause(reason="Measured", message="Every measurement gave its figures.")
@@ -41,19 +45,19 @@ class Member:
     health: Health | None = None
     keys: NodeKeys | None = None
     metrics: Sequence[Lines] = ()
-
-    @property
-    def until(self) -> datetime | None:
-        return self.figures.until if self.figures else None
+    until: datetime | None = None
+    is_left_alone: bool = False
+    """This release cannot read the report or its profile's spec, so it neither measures the node nor writes to it."""
+    has_unknown_fields: bool = False
+    has_future_times: bool = False
+    has_future_figures: bool = False
 
 
 class _Reading(NamedTuple):
     figures: Figures | None
     outcome: Cause
-
-    @property
-    def until(self) -> datetime | None:
-        return self.figures.until if self.figures else None
+    until: datetime | None
+    has_future_figures: bool
 
 
 def report_name(profile: str, node: str) -> str:
@@ -69,7 +73,7 @@ def selected(fleet: Fleet, profile: Profile) -> Iterator[tuple[Node, Report | No
     """Each node with its report, if it has one."""
     for node in fleet.nodes.values():
         report = fleet.reports.get(report_name(profile.name, node.name))
-        if report and (report.profile_uid, report.node_name) != (profile.uid, node.name):
+        if report and not (report.node_name == node.name and belongs_to(report, profile)):
             report = None
         # While a spec is at fault, its reports stay and no more are made.
         if report if profile.fault else is_selected(profile, node, report):
@@ -82,13 +86,40 @@ def member_of(context: Context, node: Node, report: Report | None, *, stored: bo
         return Member(node)
     notes = context.notes.on(node.name)
     arguments = context.terms, node, report, context.config.metrics.per_device, notes
-    return notes.recall_at(context.now, _member, *arguments) if stored else _member(context.now, *arguments)
+    return notes.recall_at(context.now, _stored_member, *arguments) if stored else _member(context.now, *arguments)
+
+
+def _stored_member(
+    now: datetime, profile: Profile, node: Node, report: Report, per_device: bool, notes: Notes
+) -> Member:
+    packed = report.status
+    found = notes.recall(readability, packed.original_outline, packed.result, packed.history, packed.tracks)
+    if found.fault:
+        advice = "Run the release that wrote it, or delete the report to measure the node again."
+        cause = Cause.of(REPORT_UNREADABLE, f"This release cannot read {report.name} ({found.fault[:500]}). {advice}")
+        return _left_alone(profile, node, report, cause, per_device)
+    if profile.fault and not profile.is_readable:
+        return _left_alone(profile, node, report, profile.fault, per_device)
+    member, is_ahead = _member(now, profile, node, report, per_device, notes), has_future_times(packed.outline, now)
+    if found.has_unknown_fields or is_ahead:
+        return replace(member, has_unknown_fields=found.has_unknown_fields, has_future_times=is_ahead)
+    return member
+
+
+def _left_alone(profile: Profile, node: Node, report: Report, cause: Cause, per_device: bool) -> Member:
+    """Its figures and a pass cannot be vouched for. A node that is degraded stays so, with its taint."""
+    stored, health = report.status.outline, report.status.outline.health
+    if not (health and health.state == "degraded" and health.node_uid == node.uid and profile.spec.health.enabled):
+        health = None
+    status = stored.replace(phase="Waiting", reason=cause.reason, message=cause.message, run=None, health=health)
+    lines = report_lines(replace(report, status=replace(report.status, outline=status)), per_device)
+    return Member(node, status, health=health, metrics=(lines,), is_left_alone=True)
 
 
 def _member(now: datetime, profile: Profile, node: Node, report: Report, per_device: bool, notes: Notes) -> Member:
     status, spec = report.status.outline, profile.spec
     wanted_hash = profile.settings_hash if status.result_node_uid == node.uid else None
-    figures, outcome = notes.recall_at(
+    figures, outcome, until, has_future_figures = notes.recall_at(
         now, _read, report.status.result, wanted_hash, spec, profile.name, node.name, per_device
     )
     basis = wanted_basis(profile, node, report) if profile.model else None
@@ -104,6 +135,8 @@ def _member(now: datetime, profile: Profile, node: Node, report: Report, per_dev
         health=health,
         keys=keys_of(profile, node, figures, health) if figures else None,
         metrics=(*(figures.metrics if figures else ()), report_lines(report, per_device)),
+        until=until,
+        has_future_figures=has_future_figures,
     )
 
 
@@ -112,7 +145,11 @@ def _read(
 ) -> _Reading:
     result = unpack_result(packed)
     valid = unexpired(result, spec, now) if result and result.settings_hash == wanted_hash else None
-    return _Reading(figures_of(valid, spec, profile, node, per_device, now) if valid else None, _outcome(result))
+    figures = figures_of(valid, spec, profile, node, per_device, now) if valid else None
+    times = measuring_times(result) if result and valid is not result else []
+    if any(is_in_the_future(time, now) for time in times):
+        return _Reading(figures, _outcome(result), next_expiry(times, spec, now), True)
+    return _Reading(figures, _outcome(result), figures.until if figures else None, False)
 
 
 def _outcome(result: Result | None) -> Cause:

@@ -5,21 +5,28 @@ next, so a write that fails can never leave two steps on one node.
 """
 
 from collections import defaultdict
+from collections.abc import Callable
+from datetime import datetime
 
 from gpuprofile_api.status import Attempt, Run
-from gpuprofile_operator.state import Fleet
+from gpuprofile_operator.planning.quota import QuotaGate
+from gpuprofile_operator.state import Fleet, Report
 
 
 class Occupancy:
-    def __init__(self, fleet: Fleet) -> None:
+    def __init__(self, fleet: Fleet, now: datetime, is_left_alone: Callable[[Report], bool]) -> None:
+        """The attempt of a report that is left alone would never end, so it reserves nothing."""
+        self.quota = QuotaGate(fleet, now)
         self.nodes: set[str] = set()
         self.reserved_pods: set[str] = set()
         self.internet_in_use = False
         """Nodes share the way out, so two tests at once would each measure half of it."""
         self._attempts: defaultdict[str, set[str]] = defaultdict(set)
         for report in (*fleet.reports.values(), *fleet.unanswered.values()):
-            if (run := report.status.outline.run) and run.attempt:
+            if (run := report.status.outline.run) and run.attempt and not is_left_alone(report):
                 self.reserve(report.profile, report.node_name, run)
+            elif run and run.setback:
+                self.quota.note(run)
         self._with_pods: defaultdict[str, set[str]] = defaultdict(set)
         self._holders: defaultdict[str, set[str]] = defaultdict(set)
         """The attempts that have a pod, by profile and by node."""
@@ -48,6 +55,7 @@ class Occupancy:
     def reserve(self, profile: str, node_name: str, run: Run) -> None:
         attempt = run.attempt
         assert attempt
+        self.quota.note(run)
         self.internet_in_use |= run.step == "internet"
         self._attempts[profile].add(attempt.pod)
         self.nodes.add(node_name)

@@ -1,6 +1,7 @@
 """Fetching a Hub config once, and when to try again."""
 
 from gpuprofile_api.base import digest
+from gpuprofile_api.expiry import is_in_the_future
 from gpuprofile_api.problems import Cause, is_fault
 from gpuprofile_api.status import FetchFailure, PinnedModel
 from gpuprofile_operator.planning.context import Context
@@ -35,7 +36,11 @@ def should_fetch(context: Context) -> bool:
     if not context.profile.spec.model.name or not model or model.config:
         return False
     failure = last_failure(context.profile, model)
-    return not failure or (_will_retry(failure) and context.now >= failure.time + context.backoff(failure.attempts))
+    if not failure or not _will_retry(failure):
+        return not failure
+    return context.now - failure.time >= context.backoff(failure.attempts) or is_in_the_future(
+        failure.time, context.now
+    )
 
 
 def why_no_model(context: Context) -> Cause:

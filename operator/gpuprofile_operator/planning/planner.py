@@ -14,24 +14,33 @@ from typing import NamedTuple
 from pydantic import ValidationError
 
 from gpuprofile_api.result import Result
-from gpuprofile_operator.actions import Action, CreatePod, CreateReport, DeletePod, DeleteReport, FetchConfig
+from gpuprofile_operator.actions import (
+    Action,
+    AdoptReport,
+    CreatePod,
+    CreateReport,
+    DeletePod,
+    DeleteReport,
+    FetchConfig,
+)
 from gpuprofile_operator.config import OperatorConfig
 from gpuprofile_operator.health.assessment import Assessment, Patient, admit, assess
 from gpuprofile_operator.notes import Notes
 from gpuprofile_operator.packing import NOTHING, unpack_result
-from gpuprofile_operator.planning import drafts, pinning, profiles, runs
+from gpuprofile_operator.planning import clock, drafts, pinning, profiles, runs
 from gpuprofile_operator.planning.attempts import OVERTAKEN, Ending, Measured, judge
 from gpuprofile_operator.planning.context import Context
 from gpuprofile_operator.planning.drafts import Draft
 from gpuprofile_operator.planning.members import Member, member_of, report_name, selected
 from gpuprofile_operator.planning.occupancy import Occupancy
+from gpuprofile_operator.planning.ownership import waits_for_owner
 from gpuprofile_operator.planning.queue import Queue, start_attempts
 from gpuprofile_operator.planning.triggers import next_run
 from gpuprofile_operator.publishing.metrics import profile_lines
 from gpuprofile_operator.publishing.node_health import Judged, health_labels, taint_writes
 from gpuprofile_operator.publishing.node_keys import node_writes
 from gpuprofile_operator.publishing.series import Lines
-from gpuprofile_operator.state import Fleet
+from gpuprofile_operator.state import Fleet, Report
 
 _STUCK_DELETION = timedelta(seconds=60)
 
@@ -45,13 +54,19 @@ class Plan(NamedTuple):
 def plan(fleet: Fleet, config: OperatorConfig, now: datetime, notes: Notes | None = None) -> Plan:
     """Decide what to do next. Reads no clock and calls no API. The `notes` of earlier passes only save time."""
     now, notes = now.replace(microsecond=0), notes or Notes()  # the time as it is stored
+    notes.set_clock(now)
     notes.keep_only({profile.uid for profile in fleet.profiles.values()})
-    occupancy = Occupancy(fleet)
-    actions: list[Action] = list(_sweep_pods(fleet, occupancy, now))
     plans = [
         _ProfilePlan(Context(fleet, profile, config, now, notes.on(profile.uid)))
         for _, profile in sorted(fleet.profiles.items())
     ]
+
+    def is_left_alone(report: Report) -> bool:
+        found = (own.draft_of(report) for own in plans)
+        return next((draft.stored().is_left_alone for draft in found if draft), waits_for_owner(report, now))
+
+    occupancy = Occupancy(fleet, now, is_left_alone)
+    actions: list[Action] = list(_sweep_pods(fleet, occupancy, now))
     for own in plans:
         actions += own.advance(occupancy)
     start_attempts([own.queue(occupancy) for own in plans if own.context.profile.model])
@@ -59,7 +74,9 @@ def plan(fleet: Fleet, config: OperatorConfig, now: datetime, notes: Notes | Non
         actions += own.writes()
 
     kept = {report.name for own in plans for _, report in own.selected if report}
-    actions += (DeleteReport(report) for name, report in fleet.reports.items() if name not in kept)
+    actions += (
+        DeleteReport(it) for name, it in fleet.reports.items() if not (name in kept or waits_for_owner(it, now))
+    )
     members = [member for own in plans for member in own.members]
     judged, nodes = [entry for own in plans for entry in own.judged()], list(fleet.nodes.values())
     actions += node_writes(nodes, [member.keys for member in members if member.keys], health_labels(judged))
@@ -74,6 +91,8 @@ class _ProfilePlan:
     def __init__(self, context: Context) -> None:
         self.context, self.selected = context, list(selected(context.fleet, context.profile))
         self._drafts = {node.name: Draft(context, node, report) for node, report in self.selected if report}
+        self._active: list[Draft] = []
+        """The drafts that may be judged, started and written: all but those whose reports are left alone."""
         self._assessment = Assessment()
         context.notes.keep_only(self._drafts)
 
@@ -85,8 +104,13 @@ class _ProfilePlan:
             for node, report in self.selected
         ]
 
+    def draft_of(self, report: Report) -> Draft | None:
+        draft = self._drafts.get(report.node_name)
+        return draft if draft and draft.report.name == report.name else None
+
     def advance(self, occupancy: Occupancy) -> Iterator[Action]:
         context, profile = self.context, self.context.profile
+        yield from (AdoptReport(it, profile) for _, it in self.selected if it and it.profile_uid != profile.uid)
         if profile.model:
             for node, report in self.selected:
                 # One of an earlier profile of this name may be yet to go.
@@ -102,11 +126,12 @@ class _ProfilePlan:
         self._assess()
 
     def queue(self, occupancy: Occupancy) -> Queue:
-        nodes = [node for node, _ in self.selected]
-        return Queue(self.context, list(self._drafts.values()), nodes, occupancy, self._assessment)
+        newcomers = [node for node, report in self.selected if not report]
+        slots = self.context.profile.spec.schedule.slots(len(self.selected))
+        return Queue(self.context, self._active, newcomers, slots, occupancy, self._assessment)
 
     def writes(self) -> Iterator[Action]:
-        yield from filter(None, (drafts.write_of(self.context, draft) for draft in self._drafts.values()))
+        yield from filter(None, (drafts.write_of(self.context, draft) for draft in self._active))
         if write := profiles.write_of(self.context, self.members, self._assessment):
             yield write
 
@@ -117,11 +142,18 @@ class _ProfilePlan:
 
     def _assess(self) -> None:
         context, spec = self.context, self.context.terms.spec
+        patients = []
+        for draft in self._drafts.values():  # in one loop, so that each report is unpacked once
+            if draft.stored().is_left_alone:
+                continue
+            _recover_from_clock_change(context, draft)
+            self._active.append(draft)
+            if spec.health.enabled:
+                patients.append(self._admit(draft))
         if spec.health.enabled:
-            patients = list(map(self._admit, self._drafts.values()))
             self._assessment = assess(spec, patients, context.notes, context.now)
-        for name, draft in self._drafts.items():
-            found = self._assessment.by_node.get(name)
+        for draft in self._active:
+            found = self._assessment.by_node.get(draft.node.name)
             health, tracks = (found.health, found.tracks) if found else (None, NOTHING)
             if health is not draft.status.health or tracks != draft.packed.tracks:
                 draft.packed = replace(draft.packed, outline=draft.status.replace(health=health), tracks=tracks)
@@ -145,7 +177,7 @@ def _advance(context: Context, planned: dict[str, Draft], occupancy: Occupancy, 
         if due and (due.at is None or context.now >= due.at):
             draft.status = runs.start_run(context, draft.status, due.trigger, due.basis)
     for draft in planned.values():
-        if not (attempt := draft.run.attempt):
+        if not (attempt := draft.run.attempt) or draft.stored().is_left_alone or _is_outdated_by_clock(context, draft):
             continue
         verdict = judge(context, draft.node, draft.run, attempt)
         if isinstance(verdict, CreatePod) and not occupancy.admit_pod(
@@ -158,6 +190,20 @@ def _advance(context: Context, planned: dict[str, Draft], occupancy: Occupancy, 
                 _share_network(context, draft, peer, verdict.result, attempt.started_at)
         elif verdict:
             yield verdict
+
+
+def _is_outdated_by_clock(context: Context, draft: Draft) -> bool:
+    member, run = draft.stored(), draft.status.run
+    if not (run and (member.has_future_times or member.has_future_figures)):
+        return False
+    return clock.must_run_again(run, member.has_future_figures, context.longest_backoff, context.now)
+
+
+def _recover_from_clock_change(context: Context, draft: Draft) -> None:
+    if draft.stored().has_future_times:
+        draft.status = clock.with_past_times(draft.status, context.now)
+    if _is_outdated_by_clock(context, draft):
+        draft.status = runs.start_run(context, draft.status, clock.CLOCK_CHANGED, draft.run.basis)
 
 
 def _share_network(context: Context, caller: Draft, peer: Draft, measured: Result, started_at: datetime) -> None:

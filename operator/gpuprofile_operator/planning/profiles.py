@@ -10,9 +10,10 @@ from gpuprofile_operator.actions import Event, WriteProfile
 from gpuprofile_operator.health.assessment import Assessment
 from gpuprofile_operator.planning import pinning
 from gpuprofile_operator.planning.attempts import SUSPENDED
+from gpuprofile_operator.planning.clock import past_conditions
 from gpuprofile_operator.planning.conditions import condition
 from gpuprofile_operator.planning.context import Context
-from gpuprofile_operator.planning.members import Member
+from gpuprofile_operator.planning.members import REPORT_UNREADABLE, Member
 from gpuprofile_operator.planning.nodes import why_incomplete, why_none_selected
 from gpuprofile_operator.publishing.figures import device_models
 
@@ -37,11 +38,12 @@ def write_of(context: Context, members: list[Member], assessment: Assessment) ->
             del health[name]
     states = Counter(found.state for found in health.values())
     judging = profile.spec.health.enabled
-    before = profile.status.conditions
+    before = past_conditions(profile.status.conditions, now)
     conditions = [condition(before, *verdict, now, profile.generation) for verdict in verdicts]
     if judging:
         is_healthy = _why_healthy(context, members, health, halt)
         conditions.append(condition(before, "Healthy", *is_healthy, now, profile.generation))
+    conditions += (entry for entry in before if entry.type not in ("Ready", "Progressing", "Healthy"))
     status = ProfileStatus(
         observed_generation=profile.generation,
         conditions=conditions,
@@ -118,7 +120,9 @@ def _why_ready(context: Context, members: list[Member], behind: dict[str, Report
 
 
 def _failure(status: ReportStatus) -> Cause | None:
-    """What ended the run, or else what is making it try again."""
+    """What ended the run, or else what is making it try again, or keeps it from ever starting."""
+    if status.reason == REPORT_UNREADABLE:
+        return Cause.of(REPORT_UNREADABLE, status.message or "")
     run = status.run
     return (run.failure or (status.last_failure if run.failures else None)) if run else None
 

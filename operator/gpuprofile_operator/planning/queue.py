@@ -45,12 +45,18 @@ class Queue:
     """Of one profile."""
 
     def __init__(
-        self, context: Context, drafts: list[Draft], selected: list[Node], occupancy: Occupancy, health: Assessment
+        self,
+        context: Context,
+        drafts: list[Draft],
+        newcomers: list[Node],
+        slots: int,
+        occupancy: Occupancy,
+        health: Assessment,
     ) -> None:
+        """`newcomers` are the selected nodes that have no report yet."""
         self._context, self._occupancy, self._health = context, occupancy, health
-        self._slots = context.profile.spec.schedule.slots(len(selected))
-        drafted = {draft.node.name for draft in drafts}
-        self._zones_with_newcomers = {node.labels.get(ZONE_LABEL) for node in selected if node.name not in drafted}
+        self._slots = slots
+        self._zones_with_newcomers = {node.labels.get(ZONE_LABEL) for node in newcomers}
         self._drafts = drafts
 
     def due(self) -> list[tuple[Draft, int]]:
@@ -129,7 +135,7 @@ class Queue:
         return draft.node.name not in self._occupancy.nodes
 
     def _has_slot(self) -> bool:
-        return self._occupancy.slots_used(self._context.profile.name) < self._slots
+        return self._occupancy.slots_used(self._context.profile.name) < self._slots and self._occupancy.quota.is_open
 
     def start(self, draft: Draft, gpus: int, peer: Draft | None) -> None:
         if draft.run.step == "internet" and self._occupancy.internet_in_use:

@@ -39,6 +39,7 @@ from gpuprofile_api.status import (
     Run,
     Success,
 )
+from gpuprofile_operator.planning import quota
 from gpuprofile_operator.planning.attempts import Ending, Failed, Interrupted
 from gpuprofile_operator.planning.context import Context
 from gpuprofile_operator.quantities import UNIT
@@ -117,7 +118,8 @@ def end_attempt(context: Context, node: Node, status: ReportStatus, ending: Endi
     assert attempt
     status = drop_attempt(context, status)
     if isinstance(ending, Interrupted):
-        return _retry(status, context.now + context.backoff(run.attempts, _FIRST_PAUSE), ending.cause)
+        pause = quota.PAUSE if ending.cause.reason == quota.QUOTA_FULL else context.backoff(run.attempts, _FIRST_PAUSE)
+        return _retry(status, context.now + pause, ending.cause)
     if isinstance(ending, Failed):
         return _fail(context, status, ending.cause)
     try:

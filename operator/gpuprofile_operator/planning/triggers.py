@@ -1,6 +1,6 @@
 """When a node is measured again."""
 
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import NamedTuple
 
 from gpuprofile_api.base import digest
@@ -9,6 +9,7 @@ from gpuprofile_operator.state import Node, Profile, Report
 
 DRIVER_LABEL = "nvidia.com/cuda.driver-version.full"
 _EARLIEST = 0.2
+_LATEST = datetime(3000, 1, 1, tzinfo=UTC)  # so that adding a period to a false date cannot overflow
 
 # The first field of a basis that differs names the trigger.
 _CHANGES = {
@@ -59,4 +60,4 @@ def next_run(profile: Profile, node: Node, report: Report, agent_hash: str) -> D
         return None
     # Each run comes early by its own amount, so that nodes which were measured together drift apart.
     early = _EARLIEST * int(digest(report.name, run.number), 16) / 16**16
-    return Due("Scheduled", run.basis, run.finished_at + (1 - early) * period)
+    return Due("Scheduled", run.basis, min(run.finished_at, _LATEST) + (1 - early) * period)

@@ -1,0 +1,66 @@
+"""Recovers from times that were stored while the clock was ahead."""
+
+from collections.abc import Iterable, Iterator
+from datetime import datetime, timedelta
+
+from gpuprofile_api.expiry import is_in_the_future
+from gpuprofile_api.status import Condition, ReportStatus, Run
+
+CLOCK_CHANGED = "ClockChanged"
+"""The trigger of the run that replaces one with such times."""
+
+
+def has_future_times(status: ReportStatus, now: datetime) -> bool:
+    """A quick test for the functions below. A retry that is rightly some minutes away passes it too."""
+    latest = max(_times(status), default=None)
+    return latest is not None and is_in_the_future(latest, now)
+
+
+def _times(status: ReportStatus) -> Iterator[datetime]:
+    yield from (entry.last_transition_time for entry in status.conditions)
+    if status.run:
+        yield from filter(None, (*_times_of_run(status.run), status.run.retry_at))
+    if status.last_success:
+        yield status.last_success.time
+    if health := status.health:
+        yield from filter(None, (health.surveyed_at, *(finding.since for finding in health.findings)))
+
+
+def _times_of_run(run: Run) -> Iterator[datetime]:
+    yield from filter(None, (run.started_at, run.finished_at, run.attempt and run.attempt.started_at))
+
+
+def must_run_again(run: Run, has_future_figures: bool, longest_delay: timedelta, now: datetime) -> bool:
+    """Whether the run would wait for a false date, or would end with figures whose age is unknown."""
+    if any(is_in_the_future(time, now) for time in _times_of_run(run)):
+        return True
+    if run.retry_at and is_in_the_future(run.retry_at, now + longest_delay):
+        return True
+    # A run may fail to replace those figures, so they start no endless series of runs.
+    return has_future_figures and not (run.finished_at or run.rechecks or run.trigger == CLOCK_CHANGED)
+
+
+def with_past_times(status: ReportStatus, now: datetime) -> ReportStatus:
+    """Move the times outside the run that are in the future to just before `now`, since those things have happened."""
+
+    def past(time: datetime) -> datetime:
+        return now - timedelta(seconds=1) if is_in_the_future(time, now) else time
+
+    success, health = status.last_success, status.health
+    mended = status.replace(
+        conditions=past_conditions(status.conditions, now),
+        last_success=success and success.replace(time=past(success.time)),
+        health=health
+        and health.replace(
+            surveyed_at=health.surveyed_at and past(health.surveyed_at),
+            findings=[finding.replace(since=past(finding.since)) for finding in health.findings],
+        ),
+    )
+    return status if mended == status else mended
+
+
+def past_conditions(conditions: Iterable[Condition], now: datetime) -> list[Condition]:
+    return [
+        entry.replace(last_transition_time=now) if is_in_the_future(entry.last_transition_time, now) else entry
+        for entry in conditions
+    ]

@@ -180,6 +180,10 @@ class Stage:
         families = text_string_to_metric_families(http_get(self.cluster.metrics_url))
         return {it.labels[label]: it.value for family in families for it in family.samples if it.name == name}
 
+    def log(self):
+        """Of every operator that this stage has started."""
+        return self._log.read_text()
+
     def leftovers(self):
         marks = [(name, key) for name, node in self.all(NODES).items() for key in own_keys(node)]
         return [*self.all(REPORTS), *self.all(PODS), *marks]
@@ -189,7 +193,7 @@ class Stage:
         while not (answer := check()):
             if (waited := time.monotonic() - start) > seconds or self.operator.has_ended:
                 state = self.cluster.run("kubectl", "get", "gpup,gpur,pods,nodes", "-A").stdout
-                log = "\n".join(self._log.read_text().splitlines()[-40:])
+                log = "\n".join(self.log().splitlines()[-40:])
                 raise AssertionError(f"Gave up waiting after {waited:.0f} s.\n{state}\n{log}")
             time.sleep(min(0.05 + waited / 10, 0.5))
         return answer

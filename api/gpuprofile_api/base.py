@@ -98,7 +98,8 @@ def digest(*parts: object) -> str:
 
 def one_line(text: str, limit: int = MAX_MESSAGE_LENGTH) -> str:
     """`text` as one bounded line with no control characters, safe for a terminal or a status."""
-    line = " ".join("".join(c if c.isprintable() else " " for c in text[: 4 * limit]).split())
+    start = text[: 4 * limit]
+    line = " ".join((start if start.isprintable() else "".join(c if c.isprintable() else " " for c in start)).split())
     return line if len(line) <= limit else line[: limit - 3] + "..."
 
 

@@ -31,7 +31,7 @@ def log_failure(resource: Resource, error: ApiError) -> None:
     if error.status == 404 and resource.group == keys.GROUP:
         why = (
             f"the CRD {resource.plural}.{resource.group} is missing (HTTP 404). "
-            "Waiting until `helm upgrade` or `kubectl apply -f crds/` restores it."
+            "Waiting until `helm upgrade` restores it."
         )
     log.warning("Will list %s again: %s", resource.plural, why)
 

@@ -97,7 +97,8 @@ async def _run_kopf(on_event: Callable[[Body, bool], None]) -> None:
     # Some load balancers drop an idle connection without a word.
     settings.watching.server_timeout = 240
     settings.watching.client_timeout = 270
-    logging.getLogger("kopf._core.reactor.running").addFilter(_is_not_about_signals)
+    for handler in logging.getLogger().handlers:
+        handler.addFilter(_is_worth_logging)
     await kopf.operator(
         registry=registry,
         settings=settings,
@@ -107,6 +108,7 @@ async def _run_kopf(on_event: Callable[[Body, bool], None]) -> None:
     )
 
 
-def _is_not_about_signals(record: logging.LogRecord) -> bool:
-    """kopf warns that it handles no signals in a thread. The main thread handles them."""
-    return not record.getMessage().startswith("OS signals are ignored")
+def _is_worth_logging(record: logging.LogRecord) -> bool:
+    """Drop kopf's tracebacks for a missing CRD, and its warning about signals, which the main thread handles."""
+    is_not_found = record.exc_info and getattr(record.exc_info[1], "status", None) == 404
+    return not (is_not_found or record.getMessage().startswith("OS signals are ignored"))

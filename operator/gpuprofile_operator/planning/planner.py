@@ -144,9 +144,11 @@ class _ProfilePlan:
         context, spec = self.context, self.context.terms.spec
         patients = []
         for draft in self._drafts.values():  # in one loop, so that each report is unpacked once
-            if draft.stored().is_left_alone:
+            member = draft.stored()
+            if member.is_left_alone:
                 continue
-            _recover_from_clock_change(context, draft)
+            if member.has_future_times or member.has_future_figures:
+                _recover_from_clock_change(context, draft)
             self._active.append(draft)
             if spec.health.enabled:
                 patients.append(self._admit(draft))
@@ -200,8 +202,7 @@ def _is_outdated_by_clock(context: Context, draft: Draft) -> bool:
 
 
 def _recover_from_clock_change(context: Context, draft: Draft) -> None:
-    if draft.stored().has_future_times:
-        draft.status = clock.with_past_times(draft.status, context.now)
+    draft.status = clock.with_past_times(draft.status, context.now)
     if _is_outdated_by_clock(context, draft):
         draft.status = runs.start_run(context, draft.status, clock.CLOCK_CHANGED, draft.run.basis)
 

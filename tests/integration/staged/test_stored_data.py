@@ -106,33 +106,29 @@ def test_an_earlier_releases_objects_fit_todays_crds_and_the_operator_leaves_the
     assert (len(stage.all(REPORTS)), stage.all(PODS)) == (3, {})
 
 
+def installed_crds(stage):
+    return [stage.call("GET", CRDS.path(path.stem)) for path in (ROOT / "crds").iterdir()]
+
+
+def apply_crds(stage, crds):
+    """In Helm's name, or Helm's next upgrade would find that they belong to somebody else."""
+    for crd in crds:
+        metadata = {key: crd["metadata"][key] for key in ("name", "labels", "annotations")}
+        manifest = json.dumps({key: crd[key] for key in ("apiVersion", "kind", "spec")} | {"metadata": metadata})
+        stage.cluster.kubectl("apply", "--server-side", "--field-manager=helm", "-f-", stdin=manifest)
+
+
 @contextmanager
-def crds_of_a_newer_release(stage):
-    """They take any status."""
-    saved = {name: stage.call("GET", CRDS.path(f"{name}.{keys.GROUP}")) for name in (PROFILES.plural, REPORTS.plural)}
-
-    def install(loosened):
-        for crd in saved.values():
-            (version,) = json.loads(json.dumps(crd["spec"]["versions"]))
-            if loosened:
-                anything = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
-                version["schema"]["openAPIV3Schema"]["properties"]["status"] = anything
-            # As Helm, so that its next upgrade finds the field its own.
-            applied = {key: crd[key] for key in ("apiVersion", "kind")} | {
-                "spec": crd["spec"] | {"versions": [version]}
-            }
-            applied["metadata"] = {key: crd["metadata"][key] for key in ("name", "labels", "annotations")}
-            stage.cluster.kubectl(
-                "apply", "--server-side", "--field-manager=helm", "--force-conflicts", "-f-", stdin=json.dumps(applied)
-            )
-
-    install(loosened=True)
+def crds_that_take_any_status(stage):
+    saved, loosened = installed_crds(stage), installed_crds(stage)
+    for crd in loosened:
+        fields = crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]
+        fields["status"] = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
     try:
+        apply_crds(stage, loosened)
         yield
     finally:
-        stage.operator.stop()
-        stage.call("DELETE", PROFILES.path())
-        install(loosened=False)
+        apply_crds(stage, saved)
 
 
 def test_what_a_newer_release_wrote_is_kept_and_stops_no_other_node(stage):
@@ -141,7 +137,7 @@ def test_what_a_newer_release_wrote_is_kept_and_stops_no_other_node(stage):
     statuses["slow"]["health"]["findings"][0]["figure"] = "soakFlops"
     statuses["slow"]["health"]["tracks"][0]["series"].append({"figure": "soakFlops", "samples": [1], "spread": 0})
     statuses["sound"] |= {"gate": {"passed": True}}
-    with crds_of_a_newer_release(stage):
+    with crds_that_take_any_status(stage):
         for node, status in statuses.items():
             stage.until(lambda node=node, status=status: write_status(stage, REPORTS, f"p.{node}", status))
         stage.until(lambda: write_status(stage, PROFILES, "p", stage.all(PROFILES)["p"]["status"] | {"groups": 3}))
@@ -237,7 +233,7 @@ def test_the_operator_outlives_its_crds_says_so_and_goes_on_when_they_return(sta
     measure_a_fleet(stage)
     stage.start_operator()
     await_passes(stage, 1)
-    crds, earlier_log = [stage.call("GET", CRDS.path(path.stem)) for path in (ROOT / "crds").iterdir()], stage.log()
+    crds, earlier_log = installed_crds(stage), stage.log()
     try:
         stage.cluster.kubectl("delete", "-f", ROOT / "crds")
         for words in (
@@ -247,11 +243,11 @@ def test_the_operator_outlives_its_crds_says_so_and_goes_on_when_they_return(sta
             stage.until(lambda words=words: words in stage.log().removeprefix(earlier_log))
         assert http_get(stage.cluster.metrics_url.replace("/metrics", "/healthz")) == "ok\n"
     finally:
-        for crd in crds:
-            create(stage, CRDS, crd)
+        apply_crds(stage, crds)
         stage.cluster.kubectl("wait", "--for=condition=Established", "-f", ROOT / "crds")
 
     stage.until(lambda: stage.proxy.is_watched(PROFILES) and not stage.leftovers())
     stage.add_profile("p", measurements=BLOCK_ONLY, health={"taint": True})
     stage.until(lambda: TAINT in marks(stage)["slow"])
     assert stage.operator.stop(), "the operator ended by itself"
+    assert "Traceback" not in stage.log().removeprefix(earlier_log)

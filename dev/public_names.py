@@ -60,7 +60,7 @@ def fields() -> Iterator[str]:
 
 
 def labels_and_annotations() -> Iterator[str]:
-    yield from (value for value in vars(keys).values() if isinstance(value, str) and "/" in value)
+    yield from (value for name, value in vars(keys).items() if name.isupper() and "/" in str(value))
     yield from _schema_paths(schema_of(Demand), "")
     yield from (keys.node_key("PROFILE", word) for word in _strings() if re.fullmatch(r"[a-z-]+", word))
 

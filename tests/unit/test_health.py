@@ -185,6 +185,18 @@ def test_among_three_unequal_nodes_a_far_slower_one_is_never_healthy(threshold, 
     assert (fleet.run().health("n3").state, fleet.health("n3").reason) == verdict
 
 
+@pytest.mark.parametrize(("nodes", "is_lasting", "runs"), [(3, False, 2), (3, True, 3), (9, True, 1)])
+def test_in_a_small_fleet_a_node_that_is_too_noisy_to_judge_is_measured_again_twice_at_most(nodes, is_lasting, runs):
+    def disturbed(node, result):
+        is_noisy = node == "n2" and (is_lasting or fleet.status(node).run.number == 1)
+        ceilings = result.devices[0].ceilings.replace(matmul_spread=0.15 if is_noisy else 0.002)
+        return result.replace(devices=[result.devices[0].replace(ceilings=ceilings)])
+
+    fleet = Fleet(nodes, device={"count": 1})
+    fleet.edit = disturbed
+    assert (fleet.run().health("n2").state, fleet.runs()[:3]) == ("unknown" if is_lasting else "healthy", [1, runs, 1])
+
+
 def test_a_wide_threshold_leaves_the_history_something_to_find():
     fleet = Fleet(1, device={"count": 1}, health={"slowerThanPercent": 70}).run()
     fleet.gpus["GPU-n1-0"] = {"compute": 0.05}

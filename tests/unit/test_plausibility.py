@@ -56,8 +56,10 @@ class Scripted(Sized):
                     left, right = args
                     speed = device.speed(left, right, is_ceiling=operation is aten.mm.out)
                     spent.append(2 * left.numel() * right.shape[1] / speed)
-                elif operation.overloadpacket in (aten.mv, aten.copy_) and args[0].nbytes >= 2**20:
-                    spent.append(args[0].nbytes * (1 if operation is aten.mv.default else 2) / device.bytes_per_second)
+                elif operation.overloadpacket in (aten.mv, aten.sum, aten.copy_) and args[0].nbytes >= 2**20:
+                    spent.append(
+                        args[0].nbytes * (2 if operation is aten.copy_.default else 1) / device.bytes_per_second
+                    )
                 return operation(*args, **kwargs or {})
 
         with Clock():

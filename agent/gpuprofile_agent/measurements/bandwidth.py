@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from operator import itemgetter
 from typing import TypeVar
 
 import torch
@@ -17,6 +18,7 @@ _FEWEST_CACHES_IN_BUFFER = 2
 _SMALLEST_BUFFER_BYTES = 2**27
 _HOST_BUFFER_BYTES = 2**27
 _ROW = 4096
+_GLANCES = 3
 
 T = TypeVar("T")
 
@@ -41,7 +43,7 @@ def _with_memory_rate(ceilings: Ceilings, moved_bytes: int, timing: Timing) -> C
 
 
 def _fastest_pass(bench: Bench) -> tuple[Step, int]:
-    """Return a step, and the bytes that it moves. On some devices reading is faster than copying, so both are tried."""
+    """Return a step, and the bytes that it moves. Devices differ in whether a product, a sum or a copy is fastest."""
     hardware = bench.hardware
     least = max(_SMALLEST_BUFFER_BYTES, _FEWEST_CACHES_IN_BUFFER * hardware.cache_bytes)
     bench.require_memory(2 * least, "Two buffers larger than the cache", "Free some memory.")
@@ -51,9 +53,12 @@ def _fastest_pass(bench: Bench) -> tuple[Step, int]:
     target = torch.empty_like(source)
     ways = {
         partial(torch.mv, source, source[0].clone()): source.nbytes,
+        source.sum: source.nbytes,
         partial(target.copy_, source): 2 * source.nbytes,
     }
-    best = max(ways, key=lambda step: ways[step] / bench.timer.glance(step))
+    # The ways can differ by a quarter, so one disturbed glance must not decide between them.
+    glances = [(ways[step] / bench.timer.glance(step), step) for _ in range(_GLANCES) for step in ways]
+    _, best = max(glances, key=itemgetter(0))
     return best, ways[best]
 
 

@@ -21,6 +21,9 @@ from gpuprofile_operator.state import Node
 
 _NOT_MEASURED = Cause(reason="NotMeasured", message="The node has no current result.")
 _ORDER = ("degraded", "suspect", "unknown")
+# Among so few nodes, one disturbed run sets the deviation for all. In a larger fleet, more runs would not narrow it.
+_SMALL_FLEET_NODES = 8
+_RECHECKS_FOR_NOISE = 2
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -82,21 +85,22 @@ def assess(spec: ProfileSpec, patients: Sequence[Patient], notes: Notes, now: da
             Survey(patient.surveyed_at, [*findings, missing] if missing else findings, bool(patient.failure))
         )
     halt = why_halt(surveys)
+    is_small = len(patients) <= _SMALL_FLEET_NODES
     by_node = {
-        patient.node.name: notes.on(patient.node.name).recall(_conclude, patient, survey.findings, bool(halt))
+        patient.node.name: notes.on(patient.node.name).recall(_conclude, patient, survey.findings, bool(halt), is_small)
         for patient, survey in zip(patients, surveys, strict=True)
     }
     return Assessment(by_node, comparison.good_peers, halt)
 
 
-def _conclude(patient: Patient, found: list[Finding], halted: bool) -> Conclusion:
+def _conclude(patient: Patient, found: list[Finding], halted: bool, is_small_fleet: bool) -> Conclusion:
     examination, stored = patient.examination, patient.status.health
     findings = [_held_back(it, examination.known, halted) for it in found]
     findings.sort(key=lambda it: (_ORDER.index(it.state), -(it.slower_percent or 100), it.subject))
     state, cause = _verdict(patient, findings)
     health = examination.known.replace(state=state, findings=findings, surveyed_at=patient.surveyed_at, **dict(cause))
     # One more run clears a few nodes that were only unlucky together.
-    recheck = _recheck(patient, findings, 1 if halted else MAX_SAMPLES - 1)
+    recheck = _recheck(patient, findings, 1 if halted else MAX_SAMPLES - 1, is_small_fleet)
     return Conclusion(
         stored if stored and stored == health else health, examination.tracks, recheck, examination.levels.peers
     )
@@ -113,11 +117,13 @@ def _held_back(finding: Finding, health: Health, halted: bool) -> Finding:
     return finding.replace(state="suspect") if halted else finding
 
 
-def _recheck(patient: Patient, findings: list[Finding], most: int) -> list[Step]:
+def _recheck(patient: Patient, findings: list[Finding], most: int, is_small_fleet: bool) -> list[Step]:
     run = patient.status.run
     if not run or not run.finished_at or run.failure or (run.rechecks or 0) >= most or not patient.current:
         return []
     suspects = {it.subject for it in findings if it.state == "suspect" or _is_recovering(it, patient)} - {COUNT}
+    if is_small_fleet and (run.rechecks or 0) < _RECHECKS_FOR_NOISE:
+        suspects |= {it.subject for it in findings if it.reason == "TooNoisy"} - {NETWORK}
     wanted: dict[Step, bool] = {"compute": bool(suspects - {NETWORK}), "network": NETWORK in suspects}
     return [step for step, needed in wanted.items() if needed]
 

@@ -69,7 +69,7 @@ SHAPES = {
         "vocab_size": 49152,
         "tie_word_embeddings": True,
         # As in its published config. Without them the tokens of a random model grow alike from layer to layer, until
-        # all of them take the same few experts, and it reads a quarter less of its weights than a trained one would.
+        # all of them take the same few experts, and its later layers leave a third of the experts unread.
         "embedding_multiplier": 12.0,
         "residual_multiplier": 0.22,
         "attention_multiplier": 0.015625,

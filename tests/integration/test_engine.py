@@ -12,7 +12,8 @@ def test_quantisation_a_group_ceilings_and_the_internet_reach_status_and_metrics
 
     result = Result.model_validate(status["result"])
     (device,), (group,) = result.devices, result.groups
-    assert (status["reason"], status["figures"]["warnings"]) == ("Measured", ["TensorParallelOnCPU"])
+    warnings = set(status["figures"]["warnings"]) - {"NoisyFigure"}  # other tests share this CPU
+    assert (status["reason"], warnings) == ("Measured", {"TensorParallelOnCPU"})
     assert (result.environment.quantization, group.devices, group.backend) == ("nf4", ["cpu", "cpu"], "gloo")
     assert status["figures"]["decodeTokensPerSecond"] == group.estimate.decode[0].tokens_per_second
     assert (result.internet.server, bool(speedtest.requests)) == ("127.0.0.1", True)

@@ -90,7 +90,7 @@ def test_the_head_takes_the_last_token_of_a_prompt_by_a_plain_product(batch_size
 def test_so_does_the_head_of_the_built_in_server(tmp_path, weights):
     skeleton, cpu = build_skeleton(a_model(), torch.bfloat16), torch.device("cpu")
     if weights == "stored":
-        whole_model.write_random(build_skeleton(a_model(), torch.bfloat16), tmp_path / "m", cpu, lambda: None)
+        whole_model.write_random(build_skeleton(a_model(), torch.bfloat16), tmp_path / "m", "part", cpu, lambda: None)
         model = whole_model.load_pretrained(skeleton, tmp_path / "m", cpu, lambda _: None)
     else:
         model = whole_model.build_random(skeleton, cpu, lambda _: None, lambda: None)

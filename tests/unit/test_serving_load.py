@@ -48,7 +48,8 @@ def load(server, tokens=8, concurrency=1, samples=4, warmup=0, **settings):
 )
 def test_times_and_counts_are_the_servers_however_the_stream_is_cut(cutting):
     """The server's own notes are the truth, since on a busy machine it is late itself."""
-    with a_paced_server(first_seconds=0.4, gap_seconds=0.02, **cutting) as server:
+    # A busy machine can also keep the client waiting for 30 ms, which must stay well under 5% of each time.
+    with a_paced_server(first_seconds=1.2, gap_seconds=0.06, **cutting) as server:
         (figures,) = load(server, tokens=24, concurrency=3, samples=3).result.serving
 
     first, gaps, whole = [], [], []

@@ -51,7 +51,7 @@ def _fastest_pass(bench: Bench) -> tuple[Step, int]:
     # One random row, many times over: a GPU may compress zeros, and a CPU draws random numbers slowly.
     source = torch.randn(_ROW, device=hardware.torch_device).repeat(size_bytes // (4 * _ROW), 1)
     target = torch.empty_like(source)
-    ways = {
+    ways: dict[Step, int] = {
         partial(torch.mv, source, source[0].clone()): source.nbytes,
         source.sum: source.nbytes,
         partial(target.copy_, source): 2 * source.nbytes,

@@ -74,7 +74,7 @@ def _show_verdicts(cluster: LightCluster) -> None:
     if any(health[node]["state"] != ("degraded" if node == _SLOW_NODE else "healthy") for node in NODES):
         raise SetupError(
             f"Only {_SLOW_NODE} was slowed, so it should be degraded and the others healthy. "
-            "Other work on this machine disturbs the figures. Run the demo again when the machine is idle."
+            "Other work on this machine, or on its host, moves the figures. Run the demo again when it is idle."
         )
     _console.print(f"\nThe operator found {_SLOW_NODE}, and measured it again before it called it degraded.")
 

@@ -68,14 +68,19 @@ def measure_devices(
     """Measure all devices at once, a process each, and then together. Raises when none gave a figure."""
     start = time.monotonic()
     empty = Result(settings_hash=spec.settings_hash(model.name, model.text))
-    runs = {
-        place: ResumableRun(spec, empty, name=f"{backend}:{index}") for place, (backend, index) in enumerate(devices)
-    }
+    runs = [ResumableRun(spec, empty, name=f"{backend}:{index}") for backend, index in devices]
 
     def job_for(place: int) -> MeasureDevice:
         (backend, index), run = devices[place], runs[place]
-        so_far = {"so_far": run.result, "done": run.done, "without_blocks": run.without_blocks}
-        return MeasureDevice(model=model, spec=spec, backend=backend, index=index, **so_far)
+        return MeasureDevice(
+            model=model,
+            spec=spec,
+            backend=backend,
+            index=index,
+            so_far=run.result,
+            done=run.done,
+            without_blocks=run.without_blocks,
+        )
 
     def listen(position: int, note: Note) -> None:
         run = runs[pending[position]]
@@ -84,14 +89,14 @@ def measure_devices(
             progress(run.name, note.stage)
 
     _require_agent_extra()
-    pending = list(runs)
+    pending = list(range(len(runs)))
     while pending:  # New workers start once the others have ended, so that no sound device waits for them and cools.
         for place in pending:
             progress(runs[place].name, runs[place].stage)
         supervise([job_for(place) for place in pending], listen, hang_seconds)
         pending = [place for place in pending if runs[place].needs_new_workers()]
-    result = _merge([run.result for run in runs.values()])
-    placed = [(devices[place][1], device) for place, run in runs.items() for device in run.result.devices]
+    result = _merge([run.result for run in runs])
+    placed = [(index, device) for (_, index), run in zip(devices, runs, strict=True) for device in run.result.devices]
     if spec.measurements.ceilings.enabled:
         result = with_interconnect(result, placed, progress, hang_seconds)
     if spec.tensor_parallel > 1 and spec.measurements.block.enabled:

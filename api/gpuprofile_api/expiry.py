@@ -25,8 +25,8 @@ def expires_at(measured_at: datetime, spec: ProfileSpec) -> datetime | None:
 
 def has_expired(measured_at: datetime, spec: ProfileSpec, now: datetime) -> bool:
     """A figure that is dated in the future counts as expired, since its age is unknown."""
-    age, period = now - measured_at, spec.schedule.period
-    return age < -CLOCK_TOLERANCE or bool(period and age >= PERIODS_UNTIL_EXPIRY * period)
+    period = spec.schedule.period
+    return is_in_the_future(measured_at, now) or bool(period and now - measured_at >= PERIODS_UNTIL_EXPIRY * period)
 
 
 def next_expiry(times: Iterable[datetime], spec: ProfileSpec, now: datetime) -> datetime | None:

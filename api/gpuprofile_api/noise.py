@@ -23,7 +23,7 @@ def robust_deviation(values: Sequence[float], middle: float) -> float:
 def scatter_of(seconds: Sequence[float]) -> float:
     """Estimate the relative standard deviation of rounds, in a way that a few stalled rounds do not move."""
     middle = median(seconds)
-    # The median deviation of a few values is too low, by about this factor (Croux and Rousseeuw, 1992).
+    # The median deviation of a few values is too low, by about this factor. A test checks it on simulated rounds.
     deviation = robust_deviation(seconds, middle) * len(seconds) / (len(seconds) - 0.8)
     # Where most rounds stalled alike, they agree with each other, and only the fastest round shows it.
     return max(deviation, math.log(middle / min(seconds)) / _DEVIATIONS_TO_FASTEST)
